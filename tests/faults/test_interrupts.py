@@ -13,6 +13,7 @@ import pytest
 from faults.programs import COUNTDOWN, adding, check_adds, check_compiles
 
 import terrazzo
+from terrazzo.support import finalizers
 from terrazzo.targets.cpu import machine_code
 
 ENDLESS, ENDING = np.float32(0.5), np.float32(1000)
@@ -77,7 +78,8 @@ def interrupted_at(moment):
 
     def count(frame, *_):
         is_ours = frame.f_globals.get("__name__", "").startswith("terrazzo.")
-        if is_ours and frame.f_code.co_name != "__del__":
+        # A tracer also sees a finalizer as it is closed, where Python handles no signal.
+        if is_ours and frame.f_code is not finalizers._finalizer.__code__:
             entered.append(frame.f_code)
             if len(entered) == moment:
                 raise KeyboardInterrupt
@@ -91,29 +93,28 @@ def interrupted_at(moment):
 
 
 def interrupt_throughout(work, times):
-    """Yields after each interruption. Python drops one that strikes within a finalizer."""
+    """Yields after each interruption. None may be lost, even one within a finalizer."""
     work()
     with interrupted_at(0) as entered:
         work()
     raised = 0
     for moment in range(1, len(entered), max(len(entered) // times, 1)):
         try:
-            with interrupted_at(moment):
+            with interrupted_at(moment) as reached:
                 work()
+            assert len(reached) < moment, f"{reached[moment - 1]} lost it"
         except KeyboardInterrupt:
             raised += 1
         yield
     assert raised >= 5
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_at_any_moment_of_a_compile_spoils_no_later_one(device):
     for _ in interrupt_throughout(lambda: terrazzo.compile(adding(1), device), times=12):
         assert gc.isenabled()
         check_compiles(device, 2)
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_at_any_moment_of_a_call_spoils_no_later_one(device):
     program, zeros = terrazzo.compile(adding(1, 1000), device), np.zeros(1000, np.int32)
     for _ in interrupt_throughout(lambda: program(zeros), times=100):

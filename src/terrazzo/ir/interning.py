@@ -5,10 +5,11 @@ from __future__ import annotations
 import inspect
 import re
 import struct
+import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, dataclass_transform
-from weakref import WeakValueDictionary
 
+from terrazzo.support.finalizers import on_death
 from terrazzo.support.limits import SHALLOW, check_nesting
 
 BARE_NAME = re.compile(r"[A-Za-z_][\w$.]*", re.ASCII)
@@ -21,7 +22,7 @@ class Interned(type):
     _fields: tuple[str, ...]
     _has_floats: bool
     _kept: dict[tuple[Any, ...], Any]
-    _in_use: WeakValueDictionary[tuple[Any, ...], Any]
+    _in_use: dict[tuple[Any, ...], weakref.ref[Any]]
 
     def __init__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> None:
         super().__init__(name, bases, namespace)
@@ -30,7 +31,7 @@ class Interned(type):
         cls._fields = (*getattr(cls, "_fields", ()), *own)
         has_floats = any(re.search(r"\bfloat\b", str(annotations[field])) for field in own)
         cls._has_floats = has_floats or getattr(cls, "_has_floats", False)
-        cls._kept, cls._in_use = {}, WeakValueDictionary()
+        cls._kept, cls._in_use = {}, {}
 
     def __call__(cls, *values: Any, **named: Any) -> Any:
         if named:
@@ -42,13 +43,33 @@ class Interned(type):
             if (frozen := _without_lists(values)) == values:
                 raise
             return cls(*frozen)
-        if instance is None and (instance := cls._in_use.get(key)) is None:
+        if instance is None and (instance := cls._find_in_use(key)) is None:
             # It is also filed under the parameters as they were given, without the defaults.
             is_complete = len(values) == len(cls._fields)
             instance = cls._make(values) if is_complete else cls(*cls._complete(values, {}))
-            table = cls._kept if instance.bulk <= instance.most_bulk_kept else cls._in_use
-            instance = table.setdefault(key, instance)
+            if instance.bulk <= instance.most_bulk_kept:
+                return cls._kept.setdefault(key, instance)
+            return cls._file_while_in_use(key, instance)
         return instance
+
+    def _find_in_use(cls, key: tuple[Any, ...]) -> Any:
+        reference = cls._in_use.get(key)
+        return reference and reference()
+
+    def _file_while_in_use(cls, key: tuple[Any, ...], instance: Any) -> Any:
+        """Gives the instance, or an equal one that another thread has filed first."""
+        reference = weakref.ref(instance)
+        first = cls._in_use.setdefault(key, reference)()
+        if first is None:  # It has died, and is about to be forgotten.
+            cls._in_use[key] = reference
+        elif first is not instance:
+            return first
+        on_death(instance, cls._forget, key, reference)
+        return instance
+
+    def _forget(cls, key: tuple[Any, ...], reference: weakref.ref[Any]) -> None:
+        if key in cls._in_use and cls._in_use[key] is reference:
+            del cls._in_use[key]
 
     def _make(cls, values: tuple[Any, ...]) -> Any:
         nesting, bulk = _measure(values)

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrazzo.support import Error
+from terrazzo.support.finalizers import on_death
 
 Bytes = NDArray[np.uint8]
 
@@ -33,29 +34,12 @@ class Block(Protocol):
 class Buffer:
     """Bytes on a device, for as long as this is held. On the host, `block` may be any owner."""
 
-    __slots__ = ("address", "block", "size")
+    __slots__ = ("__weakref__", "address", "block", "size")
 
     def __init__(self, block: Any, address: int, size: int) -> None:
         self.block = block
         self.address = address
         self.size = size
-
-
-class PooledBuffer(Buffer):
-    """When the last user lets go, the block joins the `spares`."""
-
-    __slots__ = ("spares",)
-
-    def __init__(self, block: Block, spares: Spares) -> None:
-        self.spares = spares
-        self.block = block
-        self.address = block.address
-        self.size = block.size
-        spares.lent.add(block)
-
-    def __del__(self) -> None:
-        self.spares.lent.discard(self.block)
-        self.spares.keep(self.block)
 
 
 class Spares:
@@ -70,9 +54,7 @@ class Spares:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.total = 0
-        # Blocks that will come back. If only their buffers held them, the garbage collector
-        # would free one that it found in a cycle, and then its buffer would offer it for reuse.
-        self.lent: set[Block] = set()
+        self.lent: dict[weakref.ref[Buffer], int] = {}  # The sizes of those that will come back.
         self._by_size: dict[int, list[Block]] = {}  # The most recently released size comes last.
         self._wanted = Counter[int]()  # For each size, by how many.
         self._unwanted: deque[set[int]] = deque()  # Those that it has yet to subtract.
@@ -89,7 +71,7 @@ class Spares:
         wanted = set(sizes)
         with self._lock:
             self._wanted.update(wanted)
-        weakref.finalize(user, self._forget, wanted).atexit = False
+        on_death(user, self._forget, wanted)
 
     def _forget(self, sizes: set[int]) -> None:
         self._unwanted.append(sizes)
@@ -108,6 +90,13 @@ class Spares:
             return None
         with self._lock:
             return self._pop(size) if size in self._by_size else None
+
+    def lend(self, block: Block) -> Buffer:
+        """When the buffer's last user lets go, the block comes back."""
+        buffer = Buffer(block, block.address, block.size)
+        on_death(buffer, self.keep, block)
+        self.lent[weakref.ref(buffer, self.lent.pop)] = block.size  # No signal can strike in C.
+        return buffer
 
     def keep(self, block: Block) -> None:
         size = block.size
@@ -143,7 +132,7 @@ class Memory(ABC):
 
     def allocate(self, size: int) -> Buffer:
         """A buffer with any contents, which may be reused after its release."""
-        return PooledBuffer(self.spares.take(size) or self._find_room(size), self.spares)
+        return self.spares.lend(self.spares.take(size) or self._find_room(size))
 
     def store(self, data: Bytes) -> Buffer:
         """A copy that is meant to stay, and so is not worth reusing."""
@@ -166,7 +155,7 @@ class Memory(ABC):
 
     def _new_block_if_it_fits(self, size: int) -> Block:
         if size >= LARGE_BYTES:
-            used = self.spares.total + sum(block.size for block in self.spares.lent.copy())
+            used = self.spares.total + sum(self.spares.lent.copy().values())
             if used + size > self.capacity:
                 raise Error(
                     f"out of memory: cannot allocate {size:,} bytes,"

@@ -1,7 +1,6 @@
 """How our arrays look to JAX, and JAX's to us."""
 
 import operator
-import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Self
@@ -18,6 +17,7 @@ from terrazzo.runtime import Array, Device
 from terrazzo.runtime.array import Layout
 from terrazzo.runtime.host import HOST_MEMORY
 from terrazzo.runtime.memory import Buffer
+from terrazzo.support.finalizers import on_death
 
 Convert = Callable[[Any], Any]
 
@@ -113,8 +113,8 @@ def resident(device: Device, array: jax.Array) -> Array:
     """JAX's arrays never change, so one copy on the device serves while the array lives."""
     key = id(array), device
     if key not in _copies:
+        on_death(array, _copies.pop, key, None)  # First, since another array may get this id.
         _copies[key] = device.store(array)
-        weakref.finalize(array, _copies.pop, key, None)
     return _copies[key]
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import torch
 
@@ -10,6 +9,7 @@ from terrazzo.frontends.torch.checksum import checksum
 from terrazzo.runtime import Array, Device
 from terrazzo.runtime.array import Layout
 from terrazzo.runtime.memory import Bytes
+from terrazzo.support.finalizers import on_death
 
 
 class _Upload(NamedTuple):
@@ -17,8 +17,8 @@ class _Upload(NamedTuple):
     array: Array
 
 
-# Each goes when its storage does.
-_uploads: WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, _Upload]] = WeakKeyDictionary()
+# By the id of their storage. They go when it does.
+_uploads: dict[int, dict[Hashable, _Upload]] = {}
 
 
 def is_weight(tensor: torch.Tensor) -> bool:
@@ -27,7 +27,7 @@ def is_weight(tensor: torch.Tensor) -> bool:
     return (
         isinstance(base, torch.nn.Parameter)
         or hasattr(base, "_dynamo_static_input_type")
-        or tensor.untyped_storage() in _uploads  # The backward pass gets detached views.
+        or id(tensor.untyped_storage()) in _uploads  # The backward pass gets detached views.
     )
 
 
@@ -40,7 +40,10 @@ def uploaded(
     """
     is_counted = trusts_version and not tensor.is_inference()
     stamp = tensor._version if is_counted else checksum(data)
-    known = _uploads.setdefault(tensor.untyped_storage(), {})
+    storage = tensor.untyped_storage()
+    if id(storage) not in _uploads:
+        on_death(storage, _uploads.pop, id(storage), None)
+    known = _uploads.setdefault(id(storage), {})
     key = device, tensor.storage_offset(), layout
     if key not in known or known[key].stamp != stamp:
         known[key] = _Upload(stamp, device.store(layout.view(data)))

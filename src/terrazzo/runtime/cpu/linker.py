@@ -1,12 +1,12 @@
 """Loading machine code into this process."""
 
-import weakref
 from collections.abc import Mapping
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from terrazzo.support import Error
+from terrazzo.support.finalizers import on_death
 from terrazzo.support.forking import hold_during_fork
 
 # Each call into LLVM takes this lock, which would never be released in a child.
@@ -40,8 +40,7 @@ class Library:
         except RuntimeError as error:
             raise Error(f"cannot load the program's machine code: {error}") from None
         self.addresses: dict[str, int] = {name: symbols[name] for name in exports}
-        # Other threads may still be running the code while the interpreter exits.
-        weakref.finalize(self, _unload, symbols, jit).atexit = False
+        on_death(self, _unload, symbols, jit)
 
 
 def _unload(symbols: Any, jit: Any) -> None:

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
@@ -13,6 +12,7 @@ from terrazzo.runtime.vulkan.adapter import Adapter, Features
 from terrazzo.runtime.vulkan.generated import vk
 from terrazzo.runtime.vulkan.loader import LOST, DeviceLost, array_of, bind, create
 from terrazzo.support import Error
+from terrazzo.support.finalizers import on_death
 
 COMPUTE = vk.PIPELINE_STAGE_COMPUTE_SHADER_BIT
 TRANSFER = vk.PIPELINE_STAGE_TRANSFER_BIT
@@ -107,8 +107,7 @@ class Driver:
             if os.getpid() == self.adapter.instance.process:
                 release()
 
-        # At exit, other threads may still be using the object.
-        weakref.finalize(owner, release_unless_forked).atexit = False
+        on_death(owner, release_unless_forked)
 
 
 class CommandPool:
