@@ -73,10 +73,11 @@ def test_nothing_is_released_at_exit():
 def test_dropping_a_result_or_a_program(device):
     held = [terrazzo.compile(adding(1, 1000), device)]
     held.append(held[0](np.zeros(1000, np.int32)))
-    address = held[1][0]._buffer.address
+    spares = held[0]._device.memory.spares
+    spares.clear()
     with pytest.raises(KeyboardInterrupt):
         signal_and_then(partial(operator.delitem, held, 1))
-    assert held[0](np.zeros(1000, np.int32))[0]._buffer.address == address
+    assert spares.total >= 4000
     with pytest.raises(KeyboardInterrupt):
         signal_and_then(held.clear)
 
