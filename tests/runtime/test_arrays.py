@@ -1,6 +1,5 @@
 """Arrays and the checking of arguments, on every device."""
 
-import copy
 import gc
 import pickle
 import subprocess
@@ -159,7 +158,7 @@ def test_conversion_honours_copy_and_dtype(device):
 def test_arrays_print_pickle_and_have_a_truth_value(device):
     array = to_device(np.array([1, 2], np.int32), device)
     assert repr(array) == f"Array([1, 2], int32[2], device={device!r})"
-    assert pickle.loads(pickle.dumps(array)).tolist() == copy.deepcopy(array).tolist() == [1, 2]
+    assert pickle.loads(pickle.dumps(array)).tolist() == [1, 2]
     assert not to_device(False, device)
 
 

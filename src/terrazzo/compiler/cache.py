@@ -87,7 +87,7 @@ class Slot:
         self._key, self._path = "", None  # With no path, there is no cache.
         if self._limit and folder:
             self._key = _key_of(program, target)
-            self._path = Path(folder, f"{self._key}.entry")
+            self._path = folder / f"{self._key}.entry"
 
     def read(self) -> Code | None:
         """On a hit, it repeats the warnings of the compile."""
@@ -119,9 +119,10 @@ class Slot:
                 _trim(self._path.parent, self._limit)
 
 
-def _folder() -> str | None:
+def _folder() -> Path | None:
     try:
-        return os.environ.get(FOLDER) or platformdirs.user_cache_dir("terrazzo", appauthor=False)
+        name = os.environ.get(FOLDER) or platformdirs.user_cache_dir("terrazzo", appauthor=False)
+        return Path(name).expanduser()  # No shell has read a value from a Dockerfile or `.env`.
     except RuntimeError:  # The user has no home, as in some containers.
         return None
 

@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeVar
 
 from terrazzo import ir
 from terrazzo.rewrite.matchers import Matcher, check_matchers
-from terrazzo.rewrite.statistics import DEFINED
 from terrazzo.support import Error, plural
 
 Outcome = ir.Value | Sequence[ir.Value] | ir.Operation | None
@@ -69,6 +68,9 @@ class Rule:
             has, gave = plural(len(root.results), "result"), plural(len(values), "value")
             raise root.error(f"has {has}, but the rule {self.name} gave {gave}")
         return values
+
+
+DEFINED: list[Rule] = []  # Every rule of every set.
 
 
 class _NoOp(ir.Operation):

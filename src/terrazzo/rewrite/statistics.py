@@ -1,17 +1,12 @@
 """How often each rule has fired: for `--rule-stats`, and to find the rules that no test reaches."""
 
-from __future__ import annotations
-
 import atexit
 import os
 from collections import Counter
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from terrazzo.rewrite.rules import Rule
+from terrazzo.rewrite.rules import DEFINED
 
 LOG = "TERRAZZO_RULE_LOG"
-DEFINED: list[Rule] = []  # Every rule of every set.
 
 
 def firings() -> Counter[str]:
@@ -30,4 +25,4 @@ def _log_fired_rules(path: str) -> None:
 
 
 if os.environ.get(LOG):
-    atexit.register(_log_fired_rules, os.path.abspath(os.environ[LOG]))
+    atexit.register(_log_fired_rules, os.path.abspath(os.path.expanduser(os.environ[LOG])))

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from terrazzo.artifact import ArrayType
 from terrazzo.runtime import dlpack
-from terrazzo.runtime.memory import Buffer, Bytes
+from terrazzo.runtime.memory import Buffer, Bytes, Memory
 from terrazzo.support import Error
 from terrazzo.support.lazy import LazyModule, ml_dtypes
 from terrazzo.support.limits import check_rank
 
-if TYPE_CHECKING:
-    from terrazzo.runtime.device import Device
-
 _jax_numpy = LazyModule("jax.numpy")  # Only JAX asks for one of its own arrays.
+
+
+class Home(Protocol):
+    """All that an array or a program knows of its device."""
+
+    name: str
+
+    @property
+    def memory(self) -> Memory: ...
 
 
 class Layout(NamedTuple):
@@ -57,7 +63,7 @@ def _is_number(dtype: np.dtype[Any]) -> bool:
 class Array:
     """An immutable row-major array on a device. `np.asarray` and DLPack give its values."""
 
-    def __init__(self, device: Device, layout: Layout, buffer: Buffer) -> None:
+    def __init__(self, device: Home, layout: Layout, buffer: Buffer) -> None:
         self._device = device
         self._layout = layout
         self._buffer = buffer
@@ -109,8 +115,14 @@ class Array:
 
     __hash__ = object.__hash__
 
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """Addresses mean nothing to another process, so a pickle or a copy is NumPy's array."""
+        """A pickle is NumPy's array, so that whoever gets a worker's results needs no device."""
         return np.asarray, (np.array(self),)
 
     def __repr__(self) -> str:

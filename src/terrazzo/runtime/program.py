@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Self
 
 import numpy as np
 
 from terrazzo.artifact import Code, Signature
 from terrazzo.artifact.file import parts_of
-from terrazzo.runtime.array import Array, Layout, as_numbers, row_major, type_of
+from terrazzo.runtime.array import Array, Home, Layout, as_numbers, row_major, type_of
 from terrazzo.runtime.memory import Buffer
 from terrazzo.support import Error, plural
 from terrazzo.support.diagnostics import out_of_memory
 from terrazzo.support.files import FilePath, writing
-
-if TYPE_CHECKING:
-    from terrazzo.runtime.device import Device
 
 # Fills the buffers of the results (its second list) from those of the arguments.
 Run = Callable[[list[Buffer], list[Buffer]], None]
@@ -27,7 +24,7 @@ class Program:
     """Call it with arrays to get a tuple of arrays. Several threads may do so at once."""
 
     def __init__(
-        self, device: Device, signature: Signature, run: Run, code: Callable[[], Code] | None = None
+        self, device: Home, signature: Signature, run: Run, code: Callable[[], Code] | None = None
     ) -> None:
         self.signature = signature
         self._device = device
@@ -76,10 +73,21 @@ class Program:
 
     def save(self, path: FilePath) -> None:
         """Writes one file, for `terrazzo.load`. It takes the place of `path` only once complete."""
+        parts = self._saved_parts()
+        with writing(path) as file:
+            file.writelines(parts)
+
+    def _saved_parts(self) -> list[bytes]:
         if self._code is None:
             raise Error(f"a program for the device {self.device} has no compiled code to save")
-        with writing(path) as file:
-            file.writelines(parts_of(self._code()))
+        return parts_of(self._code())
+
+    def __copy__(self) -> Self:
+        """A program never changes, so it is its own copy."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __repr__(self) -> str:
         arguments = ", ".join(map(str, self.signature.arguments))

@@ -10,13 +10,25 @@ from terrazzo.runtime.array import Layout, as_numbers, row_major_bytes, type_of
 from terrazzo.runtime.device import Device
 from terrazzo.runtime.host import HOST_MEMORY
 from terrazzo.runtime.memory import Buffer
-from terrazzo.runtime.program import Program
+from terrazzo.runtime.program import Program, Run
 from terrazzo.support import Error
 
+Function = Callable[..., Sequence[NDArray[Any]]]
 REFERENCE = Device("reference", "an interpreter in NumPy", Target(kind="reference"), HOST_MEMORY)
 
 
-def wrap_function(signature: Signature, function: Callable[..., Sequence[NDArray[Any]]]) -> Program:
+class _Wrapper(Program):
+    """It has no code to save, and so is pickled as its function."""
+
+    def __init__(self, signature: Signature, run: Run, function: Function) -> None:
+        super().__init__(REFERENCE, signature, run)
+        self._function = function
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return wrap_function, (self.signature, self._function)
+
+
+def wrap_function(signature: Signature, function: Function) -> Program:
     """A program on the reference device, which calls `function(*arrays)` for its results."""
 
     def run(arguments: list[Buffer], results: list[Buffer]) -> None:
@@ -32,4 +44,4 @@ def wrap_function(signature: Signature, function: Callable[..., Sequence[NDArray
         for buffer, value in zip(results, values, strict=True):
             HOST_MEMORY.write(buffer, row_major_bytes(value))
 
-    return Program(REFERENCE, signature, run)
+    return _Wrapper(signature, run, function)
