@@ -116,8 +116,10 @@ def moderate(x):
 
 FUNCTIONS = {
     "exp": Function("stablehlo.exponential", np.exp, mp.exp, exponent_range),
+    "exp2": Function("stablehlo.exp2", np.exp2, lambda x: 2**x, exponent_range),
     "expm1": Function("stablehlo.exponential_minus_one", np.expm1, mp.expm1, exponent_range),
     "log": Function("stablehlo.log", np.log, mp.log, around(1)),
+    "log2": Function("stablehlo.log2", np.log2, lambda x: mp.log(x, 2), around(1)),
     "log1p": Function("stablehlo.log_plus_one", np.log1p, mp.log1p, around(-1, 0)),
     "logistic": Function(
         "stablehlo.logistic", lambda x: np.exp(-np.logaddexp(0, -x)), mp.sigmoid, exponent_range

@@ -35,7 +35,7 @@ Shapes are static, and elements are {elements}.
 Tuples and tokens cannot be arguments or results of `@main`. Every sort is stable.
 A reduction or a scatter with a loop or another reduction in its body runs serially, and so slowly.
 Where a scatter's window is partly out of range, the part inside is written, as the specification
-says. XLA drops the whole window, and so does `terrazzo.jit`.
+says. In a module that JAX wrote, the whole window is dropped, as [in JAX](jax.md).
 
 ## Custom calls
 

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numerics.programs import DTYPES, Case, check, pairs
@@ -21,8 +22,10 @@ from terrazzo.targets.cpu import build
 # For each function: its op at the loops level, and the most that it may be off in ULP.
 BOUNDS = {
     "exp": ("math.exp", 1.3),
+    "exp2": ("math.exp2", 1.5),
     "expm1": ("math.expm1", 2),
     "log": ("math.log", 1.5),
+    "log2": ("math.log2", 1),
     "log1p": ("math.log1p", 2),
     "tanh": ("math.tanh", 2.6),
     "erf": ("math.erf", 1.5),
@@ -96,6 +99,14 @@ def test_whole_results_are_exact(type, device):
         Case("log", [one], zero),
     ]
     check(cases, device)
+
+
+@pytest.mark.parametrize("type", ["f16", "bf16", *SIZES])
+def test_powers_of_two_are_exact(type, device):
+    info = ml_dtypes.finfo(DTYPES[type])
+    whole = np.arange(info.minexp - info.nmant, info.maxexp)
+    exponents, powers = whole.astype(DTYPES[type]), (2.0**whole).astype(DTYPES[type])
+    check([Case("exp2", [exponents], powers), Case("log2", [powers], exponents)], device)
 
 
 @each_type

@@ -105,6 +105,15 @@ def test_functions_that_c_lacks(device):
         assert_close(result, function(z.astype("c16")), 4, op)
 
 
+def test_functions_of_base_two(device):
+    z = np.complex64([8, 0.25, -4, 100, 1 + 2j, -3 - 0.5j, 90 + 1j])
+    ops = ["stablehlo.exp2", "stablehlo.log2"]
+    power, log = map(np.asarray, terrazzo.compile(applying(ops, z), device=device)(z))
+    assert_close(power, np.exp2(z.astype(complex)), 6, "exp2")
+    assert_close(log, np.log2(z.astype(complex)), 6, "log2")
+    assert (power[3], log[0], log[1], log[2].real) == (2.0**100, 3, -2, 2)
+
+
 def test_quotients_and_powers_have_the_limits_of_xla(device):
     inf, nan = np.inf, np.nan
     pairs = [

@@ -34,6 +34,16 @@ def _log1p(z: Array) -> Any:
     return np.where(np.abs(z) < 0.5, small, np.log(join(1 + z.real, z.imag)))
 
 
+def _exp2(z: Array) -> Any:
+    return np.where(z.imag == 0, join(np.exp2(z.real), z.imag), np.exp2(z))
+
+
+def _log2(z: Array) -> Any:
+    w = np.log(z)
+    size = np.where(z.imag == 0, np.log2(np.abs(z.real)), w.real / np.log(2))
+    return join(size, w.imag / np.log(2))
+
+
 def _power(base: Array, exponent: Array) -> Any:
     is_real = (base.real > 0) & (base.imag == 0) & (exponent.imag == 0)
     return np.select([base == 1, is_real], [1, base.real**exponent.real], base**exponent)
@@ -49,7 +59,9 @@ FUNCTIONS: dict[type[ir.Operation], Callable[..., Any]] = {
     hlo.Atan2: lambda y, x: -1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y)),
     hlo.Cbrt: _cbrt,
     hlo.Divide: _divide,
+    hlo.Exp2: _exp2,
     hlo.ExponentialMinusOne: lambda z: np.where(np.abs(z.real) < 1, np.expm1(z), np.exp(z) - 1),
+    hlo.Log2: _log2,
     hlo.LogPlusOne: _log1p,
     hlo.Power: _power,
     hlo.Rsqrt: lambda z: _divide(np.ones_like(z), np.sqrt(z)),

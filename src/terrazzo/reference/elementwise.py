@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,29 @@ def _logistic(x: Array) -> Any:
     return np.where(x.real < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x)))
 
 
+def _fma(a: Array, b: Array, c: Array) -> Any:
+    """An f64 holds the product of narrower floats. Rounded to odd, the sum can be rounded again."""
+    if a.dtype == np.float64:
+        return np.vectorize(_fma_of_doubles, [np.float64])(a, b, c)
+    product, addend = as_double(a) * as_double(b), as_double(c)
+    total = np.asarray(product + addend)
+    lost = np.where(abs(product) > abs(addend), product - total + addend, addend - total + product)
+    is_settled = ~(abs(lost) > 0) | (unsigned_bits(total) & 1 == 1)
+    return np.where(is_settled, total, np.nextafter(total, lost * np.inf))
+
+
+def _fma_of_doubles(a: float, b: float, c: float) -> float:
+    if not (a and b and math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
 def _each(function: Callable[[float], float]) -> Callable[[Array], Array]:
     """For the functions that Python has and NumPy lacks."""
     return lambda x: np.fromiter(map(function, x.flat), np.float64, x.size).reshape(x.shape)
@@ -173,6 +197,7 @@ _EXACT: dict[type[ir.Operation], Function] = {
     hlo.Convert: lambda x: x,
     hlo.CountLeadingZeros: _count_leading_zeros,
     hlo.Floor: np.floor,
+    hlo.Fma: _fma,
     hlo.Imag: np.imag,
     hlo.IsFinite: np.isfinite,
     hlo.Maximum: _maximum,
@@ -204,9 +229,11 @@ _WIDENED: dict[type[ir.Operation], Function] = {
     hlo.Cbrt: np.cbrt,
     hlo.Cosine: np.cos,
     hlo.Divide: _divide,
+    hlo.Exp2: np.exp2,
     hlo.Exponential: np.exp,
     hlo.ExponentialMinusOne: np.expm1,
     hlo.Log: np.log,
+    hlo.Log2: np.log2,
     hlo.LogPlusOne: np.log1p,
     hlo.Logistic: _logistic,
     hlo.Power: _power,

@@ -69,7 +69,7 @@ def _select_and_scatter(
         chosen = np.where((seen >= 0) & ((chosen < 0) | ~stays), seen, chosen)
     result = np.full(x.size, convert(init, dtype))
     updates = convert(source, dtype).ravel()[chosen >= 0]
-    combine_into([result], chosen[chosen >= 0], [updates], scatter)
+    combine_into([result], chosen[chosen >= 0], [updates], op.scatter, scatter)
     return [result.reshape(x.shape)]
 
 

@@ -8,12 +8,27 @@ import numpy as np
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.reference.movement import pad, slice_coordinates, window_elements
-from terrazzo.reference.numbers import Array, DType, accumulator_type, convert, dtype_of
+from terrazzo.reference.numbers import Array, DType, accumulator_type, convert, dtype_of, is_float
 
 # Runs the region at each position of some arrays of one shape: n totals so far, then n more.
 Combine = Callable[[Sequence[Array]], Sequence[Array]]
 
 LONG_WINDOW = 32
+_UFUNCS: dict[type, np.ufunc] = {
+    hlo.Add: np.add,
+    hlo.Subtract: np.subtract,
+    hlo.Multiply: np.multiply,
+    hlo.Divide: np.divide,
+}
+
+
+def _arithmetic(body: ir.Block) -> np.ufunc | None:
+    """What a body does, if it only adds, subtracts, multiplies or divides its two arguments."""
+    last = body.terminator.operands[0].op
+    if last is None or set(last.operands) != set(body.arguments):
+        return None
+    is_in_order = isinstance(last, hlo.Add | hlo.Multiply) or last.operands[1].index == 1
+    return _UFUNCS.get(type(last)) if is_in_order else None
 
 
 def _accumulation(
@@ -21,9 +36,8 @@ def _accumulation(
 ) -> tuple[Combine, list[DType]]:
     """How to combine, and in which types. A plain sum or product is widened."""
     dtypes = [dtype_of(output) for output in op.outputs]
-    last = op.body.terminator.operands[0].op
-    if isinstance(last, hlo.Add | hlo.Multiply) and set(last.operands) == set(op.body.arguments):
-        ufunc = np.add if isinstance(last, hlo.Add) else np.multiply
+    ufunc = _arithmetic(op.body)
+    if ufunc is np.add or ufunc is np.multiply:
         return lambda pair: [np.asarray(ufunc(*pair))], [accumulator_type(dtypes[0])]
     return region, dtypes
 
@@ -98,14 +112,23 @@ def _scatter(op: hlo.Scatter, region: Combine, *operands: Array) -> list[Array]:
     inputs, updates = (_as_results(group, op) for group in _halves(operands))
     sources, targets = _scatter_targets(op, operands[len(inputs)])
     results, updates = [x.flatten() for x in inputs], [x.ravel()[sources] for x in updates]
-    combine_into(results, targets, updates, region)
+    combine_into(results, targets, updates, op.update_computation, region)
     return [x.reshape(inputs[0].shape) for x in results]
 
 
 def combine_into(
-    results: Sequence[Array], targets: Array, updates: Sequence[Array], region: Combine
+    results: Sequence[Array],
+    targets: Array,
+    updates: Sequence[Array],
+    body: ir.Block,
+    region: Combine,
 ) -> None:
-    """Changes vectors in place, by each update in order."""
+    """Changes vectors in place, by each update in order. Small floats accumulate in f32."""
+    if (ufunc := _arithmetic(body)) and is_float(results[0].dtype) and results[0].itemsize < 4:
+        wide = results[0].astype(np.float32)
+        ufunc.at(wide, targets, updates[0].astype(np.float32))
+        results[0][targets] = wide[targets]
+        return
     for turn in _turns(targets):
         places = targets[turn]
         totals = region([x[places] for x in results] + [x[turn] for x in updates])
@@ -129,10 +152,13 @@ def _scatter_targets(op: hlo.Scatter, indices: Array) -> tuple[Array, Array]:
         index_vector_dim=numbers.index_vector_dim,
     )
     flat, is_inside = np.zeros(shape, np.int64), np.ones(shape, bool)
-    for (start, offset), limit in zip(places, limits, strict=True):
+    drops_windows = op.drops_partial_windows
+    for (start, offset), limit, width in zip(places, limits, op.window_shape, strict=True):
         index = start + offset
         flat = flat * limit + index
         is_inside &= (index >= 0) & (index < limit)
+        if drops_windows:
+            is_inside &= (start >= 0) & (start + width <= limit)
     return np.flatnonzero(is_inside), flat[is_inside]
 
 

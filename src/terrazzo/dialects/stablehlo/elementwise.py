@@ -154,6 +154,14 @@ class ExponentialMinusOne(Unary, name="stablehlo.exponential_minus_one"):
     elements = INEXACT
 
 
+class Exp2(Unary, name="stablehlo.exp2"):
+    elements = INEXACT
+
+
+class Log2(Unary, name="stablehlo.log2"):
+    elements = INEXACT
+
+
 class Log(Unary, name="stablehlo.log"):
     elements = INEXACT
 
@@ -246,6 +254,16 @@ class ShiftRightArithmetic(Binary, name="stablehlo.shift_right_arithmetic"):
 
 class ShiftRightLogical(Binary, name="stablehlo.shift_right_logical"):
     elements = INTEGER
+
+
+class Fma(Elementwise, name="stablehlo.fma"):
+    """`a * b + c`, rounded once."""
+
+    elements = FLOAT
+    a = Operand(T)
+    b = Operand(T)
+    c = Operand(T)
+    result = Result(T)
 
 
 class IsFinite(Elementwise, name="stablehlo.is_finite"):

@@ -1,7 +1,8 @@
 """The ops that read or write at places that are known only at run time.
 
 Start indices are clamped so that the whole slice is inside the operand. The exception is
-`scatter`, which drops each element of an update that would land outside.
+`scatter`, which drops each element of an update that would land outside, or in a module that JAX
+wrote, that element's whole window.
 """
 
 from collections.abc import Sequence
@@ -151,6 +152,15 @@ def check_gather(op: Checked, numbers: GatherDimensionNumbers, slice_sizes: Shap
             raise op.error(f"drops dimension {dimension}, so needs its slice size to be 1")
 
 
+def _is_from_jax(op: ir.Operation) -> bool:
+    """Whether it is a module with an attribute that JAX writes, on itself or on a result."""
+    if op.name != "builtin.module":
+        return False
+    results = (getattr(function, "res_attrs", None) or () for function in op.regions[0].block)
+    names = [*op.attributes, *(name for each in results for one in each for name, _ in one.entries)]
+    return any(name.startswith("jax.") or name == "mhlo.num_partitions" for name in names)
+
+
 class Scatter(Combining, name="stablehlo.scatter"):
     """Combines a slice of the updates into the inputs at each index vector, in index order."""
 
@@ -180,6 +190,26 @@ class Scatter(Combining, name="stablehlo.scatter"):
         scattered = other_dimensions(self.updates[0].shaped.rank, numbers.update_window_dims)
         pairs = zip(numbers.input_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
         return {own: scattered[axis - (axis > numbers.index_vector_dim)] for own, axis in pairs}
+
+    @property
+    def window_shape(self) -> Shape:
+        """How far a window reaches along each axis of the inputs."""
+        axes, sizes = self.window_axes, self.updates[0].shaped.shape
+        return tuple(sizes[axes[i]] if i in axes else 1 for i in range(self.inputs[0].shaped.rank))
+
+    @property
+    def may_collide(self) -> bool:
+        """Whether two updates can land on one element."""
+        walked = {*self.window_axes.values(), *self.batching_axes.values()}
+        sizes = enumerate(self.updates[0].shaped.shape)
+        return not self.unique_indices and any(size > 1 for i, size in sizes if i not in walked)
+
+    @property
+    def drops_partial_windows(self) -> bool:
+        """Whether a window can be partly out of range, and is then dropped whole, as JAX means."""
+        indexed = self.scatter_dimension_numbers.scatter_dims_to_operand_dims
+        can_straddle = any(size > 1 for size in sizes_at(self.window_shape, indexed))
+        return can_straddle and any(map(_is_from_jax, self.ancestors()))
 
     def verify(self) -> None:
         input = self.check_alike("'inputs'", self.inputs)

@@ -9,7 +9,6 @@ from jax.extend import core, source_info_util
 
 from terrazzo.compiler.driver import compile
 from terrazzo.frontends.jax.arrays import is_key
-from terrazzo.frontends.jax.scatters import with_whole_windows
 from terrazzo.runtime import Program
 from terrazzo.support import Error
 
@@ -56,7 +55,7 @@ def _compile(function: Any, types: Sequence[Any], device: str) -> Program:
     traced = jax.jit(function, keep_unused=True).trace(*types)
     steps = {path[-1].primitive.name for path in _paths(traced.jaxpr.jaxpr)}
     text = traced.lower(lowering_platforms=("cpu" if steps & CPU_ONLY else PLATFORM,)).as_text()
-    return compile(with_whole_windows(text) if "stablehlo.scatter" in text else text, device)
+    return compile(text, device)
 
 
 def _explained(name: str, jaxpr: core.Jaxpr, device: str, refusal: Exception) -> Error:

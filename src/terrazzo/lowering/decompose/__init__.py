@@ -7,7 +7,8 @@ In that core:
 - Every value is a tensor, and every size is in a type or an attribute.
 - An elementwise op's operands have the shape of its result.
 - A contraction, reduction or scatter has one element type for each result and all that feeds it,
-  and no contraction or reduction adds or multiplies in f16 or bf16.
+  and none of them accumulates in f16 or bf16.
+- An `fma` remains only where the target has an instruction that rounds once.
 - The body of a reduction or scatter has no control flow, contraction, reduction or update.
 - No op but a constant or a call makes an empty tensor. None takes one either, but for calls,
   returns, and a gather or scatter whose index vectors have no entries.
@@ -23,6 +24,7 @@ from terrazzo.lowering.decompose import (
     dynamic,
     empty,
     exact,
+    fma,
     forms,
     fourier,
     functions,
@@ -33,6 +35,7 @@ from terrazzo.lowering.decompose import (
     ragged,
     random,
     scans,
+    scatters,
     sorting,
     special,
     types,
@@ -54,6 +57,7 @@ _RULES = RuleSet(
     scans.RULES,
     sorting.RULES,
     exact.RULES,
+    fma.RULES,
     special.RULES,
     fourier.RULES,
     linear.RULES,
@@ -78,6 +82,8 @@ def decompose_stablehlo(module: ir.Operation) -> None:
         for value in (*op.operands, *op.results):
             if isinstance(value.type, ir.TensorType) and not ORDINARY.test(value.type.element):
                 raise op.error(f"uses the type {value.type.element}, which is not supported")
+    for scatter in module.find(hlo.Scatter):
+        scatters.drop_partial_windows(scatter)
     rewrite_greedily(module, _RULES)
     if draws := module.find(hlo.Rng):
         distributions.expand_draws(draws)

@@ -1,5 +1,6 @@
 """The rule for `select_and_scatter`, which is the gradient of pooling."""
 
+import operator
 from collections.abc import Sequence
 
 from terrazzo import ir
@@ -27,7 +28,9 @@ def select_then_scatter(root: hlo.SelectAndScatter) -> Value:
     coordinates = [tensors.reshape(x, column) for x in _selected(root, moving)]
     numbers = hlo.ScatterDimensionNumbers((), moving, fixed, fixed, moving, type.rank)
     indices, body = tensors.concatenate(coordinates, type.rank), root.regions[1].take()
-    return hlo.Scatter([initial], indices, [source], numbers, [type], body).outputs[0]
+    scatter = hlo.Scatter([initial], indices, [source], numbers, [type], body)
+    scatter.unique_indices = all(map(operator.le, root.window_dimensions, root.window_strides))
+    return scatter.outputs[0]
 
 
 def _selected(op: hlo.SelectAndScatter, axes: Sequence[int]) -> Sequence[Value]:

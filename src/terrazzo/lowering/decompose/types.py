@@ -19,7 +19,8 @@ def working_type(element: ir.Type) -> ir.Type:
 def _computed_in(root: ir.Operation, element: ir.Type, *regions: ir.Region) -> Value:
     """An op like `root`, with operands and a result of `element`, converted back to its type."""
     type = root.results[0].shaped
-    operands = [build.convert(operand, element) for operand in root.operands]
+    indices = root.scatter_indices if isinstance(root, hlo.Scatter) else None
+    operands = [x if x is indices else build.convert(x, element) for x in root.operands]
     twin = root.create(operands, [type.with_element(element)], dict(root.attributes), regions)
     return build.convert(ir.insert(twin).results[0], type.element)
 
@@ -37,6 +38,17 @@ def accumulate_in_f32(root: hlo.Combining) -> Value | None:
     combiner, element = root.combiner, root.results[0].shaped.element
     wide = working_type(element)
     if wide is element or not isinstance(combiner, hlo.Add | hlo.Multiply):
+        return None
+    return _computed_in(root, wide, ir.Region(build.combining(type(combiner), wide)))
+
+
+@RULES.rule(m.op(hlo.Scatter))
+def scatter_in_f32(root: hlo.Scatter) -> Value | None:
+    """Converting costs the whole input. Where no updates collide, each rounds once as it is."""
+    combiner, element = root.combiner, root.results[0].shaped.element
+    wide = working_type(element)
+    accumulates = isinstance(combiner, hlo.Add | hlo.Subtract | hlo.Multiply | hlo.Divide)
+    if wide is element or combiner is None or not accumulates or not root.may_collide:
         return None
     return _computed_in(root, wide, ir.Region(build.combining(type(combiner), wide)))
 

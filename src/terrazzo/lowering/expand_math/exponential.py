@@ -26,6 +26,15 @@ def exp(x: Term) -> Term:
     return scale(exp_near_zero(minus_ln2_times(k, x)), twice_biased)
 
 
+def exp2(x: Term) -> Term:
+    """2^x = 2^k exp((x - k) ln(2)), which is exact for a whole x."""
+    bias, (head, tail) = x.format.bias, LN2[x.width]
+    x = at_most(at_least(x, -2 * bias), bias + 2)
+    k, twice_biased = nearest_integer(x, 1, 2 * bias)
+    fraction = x - k
+    return scale(exp_near_zero(fma(fraction, head, fraction * tail)), twice_biased)
+
+
 def minus_ln2_times(k: Term, x: Term) -> Term:
     """x - k ln(2). The first step, which cancels, is exact."""
     head, tail = LN2[x.width]

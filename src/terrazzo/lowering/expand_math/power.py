@@ -37,6 +37,12 @@ def power(x: Term, y: Term) -> Term:
     return where((x == 1) | (y == 0), 1, where(has_no_value, math.nan, signed))
 
 
+def log2(x: Term) -> Term:
+    """Exact for a power of two."""
+    head, tail = _log2(x)
+    return with_edges_of_log(x, head + tail)
+
+
 def _is_whole(y: Term) -> Term:
     return y.apply(Trunc) == y
 

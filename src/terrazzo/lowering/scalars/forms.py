@@ -117,10 +117,13 @@ _FLOAT_FORMS: Table = _ARITHMETIC | {
     stablehlo.Cbrt: _one_op(math.Cbrt),
     stablehlo.Ceil: _one_op(math.Ceil),
     stablehlo.Cosine: _one_op(math.Cos),
+    stablehlo.Exp2: _one_op(math.Exp2),
     stablehlo.Exponential: _one_op(math.Exp),
     stablehlo.ExponentialMinusOne: _one_op(math.ExpM1),
     stablehlo.Floor: _one_op(math.Floor),
+    stablehlo.Fma: _one_op(math.Fma),  # Decomposing leaves it only where that is fused.
     stablehlo.Log: _one_op(math.Log),
+    stablehlo.Log2: _one_op(math.Log2),
     stablehlo.LogPlusOne: _one_op(math.Log1p),
     stablehlo.RoundNearestAfz: _one_op(math.Round),
     stablehlo.RoundNearestEven: _one_op(math.RoundEven),

@@ -23,20 +23,25 @@ def _turn(angle: Term) -> Pair:
     return Pair(angle.apply(hlo.Cosine), angle.apply(hlo.Sine))
 
 
-def _grown(direction: Pair, x: Term) -> Pair:
+def _grown(direction: Pair, x: Term, exp: type[hlo.Unary] = hlo.Exponential) -> Pair:
     """`direction` times exp(x). That may overflow where the product does not, so it goes in two."""
     is_large = x > ONE_SIDED
-    first = x.unless(is_large, x * 0.5).apply(hlo.Exponential)
+    first = x.unless(is_large, x * 0.5).apply(exp)
     second = x.like(1).unless(is_large, first)
     return Pair(direction.re * first * second, direction.im * first * second)
 
 
-def _exp(z: Pair) -> Pair:
-    w = _grown(_turn(z.im), z.re)
+def _exp(z: Pair, exp: type[hlo.Unary] = hlo.Exponential) -> Pair:
+    w = _grown(_turn(z.im), z.re, exp)
     # With no angle, only the size is known.
     size_only = z.like(0).unless(z.re > 0, z.like(inf, nan))
     w = w.unless(is_infinite(z.re) & ~(abs(z.im) < inf), size_only)
     return Pair(w.re, w.im.unless(z.im == 0, z.im))
+
+
+def _exp2(z: Pair) -> Pair:
+    w = _exp(Pair(z.re, z.im * log(2)), hlo.Exp2)
+    return Pair(w.re.unless(z.im == 0, z.re.apply(hlo.Exp2)), w.im)
 
 
 def _expm1(z: Pair) -> Pair:
@@ -102,6 +107,11 @@ def _log_abs(z: Pair) -> Term:
 
 def _log(z: Pair) -> Pair:
     return Pair(_log_abs(z), _angle(z))
+
+
+def _log2(z: Pair) -> Pair:
+    size = (_log_abs(z) / log(2)).unless(z.im == 0, abs(z.re).apply(hlo.Log2))
+    return Pair(size, _angle(z) / log(2))
 
 
 def _log1p(z: Pair) -> Pair:
@@ -206,10 +216,12 @@ FUNCTIONS: dict[type[ir.Operation], Function] = {
     hlo.Minimum: minimum,
     hlo.Clamp: lambda low, z, high: minimum(maximum(z, low), high),
     hlo.Sign: _sign,
+    hlo.Exp2: _exp2,
     hlo.Exponential: _exp,
     hlo.ExponentialMinusOne: _expm1,
     hlo.Logistic: _logistic,
     hlo.Log: _log,
+    hlo.Log2: _log2,
     hlo.LogPlusOne: _log1p,
     hlo.Power: _power,
     hlo.Sqrt: _sqrt,
