@@ -1,25 +1,28 @@
 """Copies the tensors that could not otherwise give up their buffers.
 
 An update, a loop, a branch and a return each take over the buffer of an operand. That is safe where
-the operand was made in the same block, and nothing reads it afterwards.
+the block owns the operand, and nothing reads it afterwards. A block owns what it makes and what its
+loop carries. The blocks of a branch also own what the block around them owns and needs no longer.
 """
 
+from __future__ import annotations
+
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from terrazzo import ir
 from terrazzo.dialects import func, scf, tile
-from terrazzo.tiling.outlining import Kernels, host_blocks
+from terrazzo.tiling.outlining import Kernels
 
 _REASON = "a copy: the buffer is still needed"
 
 
 def insert_copies(module: ir.Operation) -> None:
-    """Adds the copies that let updates, loops and results work in place."""
+    """Adds the copies that let updates, loops, branches and results work in place."""
     kernels, tables = Kernels(module), ir.SymbolTables()
     for function in module.find(func.Func):
-        for block in host_blocks(function):
-            _Copier(block, kernels, tables).run()
+        for block in function.region.blocks:
+            _Copier(block, (), kernels, tables).run()
 
 
 def taken_over(op: ir.Operation, tables: ir.SymbolTables) -> dict[int, ir.Value | None]:
@@ -34,8 +37,15 @@ def taken_over(op: ir.Operation, tables: ir.SymbolTables) -> dict[int, ir.Value 
 
 
 class _Copier:
-    def __init__(self, block: ir.Block, kernels: Kernels, tables: ir.SymbolTables) -> None:
+    def __init__(
+        self,
+        block: ir.Block,
+        given: Collection[ir.Value],
+        kernels: Kernels,
+        tables: ir.SymbolTables,
+    ) -> None:
         self._block, self._kernels, self._tables = block, kernels, tables
+        self._given = set(given)  # What the block owns, besides what its ops make.
         self._times = {op: time for time, op in enumerate(block)}
         # For each tensor that has taken over a buffer, the first tensor that was in it.
         self._origins: dict[ir.Value, ir.Value] = {}
@@ -47,40 +57,66 @@ class _Copier:
             for position, result in taken.items():
                 if result is not None:
                     self._origins[result] = self._origin(op.operands[position])
-        loop = self._block.parent_op
-        if isinstance(loop, scf.While) and self._block is loop.after:
-            self._return_to_carried_buffers()
+            if isinstance(op, scf.While):
+                self._visit_loop(op)
+            elif isinstance(op, scf.If):
+                self._visit_branch(op)
+
+    def _visit(self, block: ir.Block, given: Collection[ir.Value]) -> _Copier:
+        copier = _Copier(block, given, self._kernels, self._tables)
+        copier.run()
+        return copier
+
+    def _visit_loop(self, loop: scf.While) -> None:
+        self._visit(loop.before, ())
+        carried = loop.after.arguments
+        self._visit(loop.after, carried)._yield_in(dict(enumerate(carried)))
+
+    def _visit_branch(self, branch: scf.If) -> None:
+        """A result takes the buffer of a captured tensor that some block passes on or updates."""
+        dying = {value for value in ir.captured_values(branch) if self._dies_at(branch, value)}
+        copiers = [self._visit(block, dying) for r in branch.regions for block in r.blocks]
+        homes: dict[int, ir.Value] = {}
+        for copier in copiers:
+            for position, origin in enumerate(copier._yielded_origins()):
+                if origin in dying and origin not in homes.values():
+                    homes.setdefault(position, origin)
+        for copier in copiers:
+            copier._yield_in(homes)
+        for position, home in homes.items():
+            self._origins[branch.results[position]] = self._origin(home)
 
     def _origin(self, value: ir.Value) -> ir.Value:
         return self._origins.get(value, value)
 
+    def _yielded_origins(self) -> list[ir.Value]:
+        return [self._origin(value) for value in self._block.terminator.operands]
+
     def _readers(self, value: ir.Value) -> Iterator[ir.Operation]:
         """The ops of this block that use the value, themselves or inside."""
         for user in value.users:
-            yield next(op for op in (user, *user.ancestors()) if op.parent is self._block)
+            yield from (op for op in (user, *user.ancestors()) if op.parent is self._block)
 
     def _last_read(self, value: ir.Value) -> int:
         return max((self._times[reader] for reader in self._readers(value)), default=-1)
 
-    def _still_needed(self, op: ir.Operation, positions: Iterable[int]) -> list[int]:
+    def _dies_at(self, op: ir.Operation, value: ir.Value) -> bool:
+        """Whether the block owns the value, and reads it no later than in this op."""
+        is_made = value.op in self._times and ir.constant_of(value) is None
+        # A copy that was made for this op has the same time, and reads the value just before it.
+        return (is_made or value in self._given) and self._last_read(value) <= self._times[op]
+
+    def _still_needed(self, op: ir.Operation, positions: Collection[int]) -> list[int]:
         """Those of the operands whose buffers the op may not take."""
-        needed, uses = [], Counter(op.operands)
+        if not positions:
+            return []
+        needed, uses = [], Counter((*op.operands, *ir.captured_values(op)))
         for position in positions:
             value = op.operands[position]
-            if uses[value] > 1 or not self._ends_at(op, value):
+            if uses[value] > 1 or not self._dies_at(op, value):
                 needed.append(position)
                 uses[value] -= 1
         return needed
-
-    def _ends_at(self, op: ir.Operation, value: ir.Value) -> bool:
-        is_input = value.op is None and isinstance(self._block.parent_op, func.Func)
-        if value.block is not self._block or is_input or ir.constant_of(value):
-            return False
-        # A copy that was made for this op reads the value just before it.
-        return not any(
-            self._times[reader] > self._times[op] or (reader is op and user is not op)
-            for user, reader in zip(value.users, self._readers(value), strict=True)
-        )
 
     def _copy(self, user: ir.Operation, positions: list[int]) -> None:
         if not positions:
@@ -97,14 +133,19 @@ class _Copier:
                 copy = self._kernels.launch([stage], stage.shape, _REASON)
                 self._times[copy] = self._times[user]
 
-    def _return_to_carried_buffers(self) -> None:
-        """What a loop's body yields must end in the buffer that the matching argument came in."""
-        end, carried = self._block.terminator, self._block.arguments
-        origins = enumerate(map(self._origin, end.operands))
-        self._copy(end, [i for i, v in origins if v.op is None and v is not carried[i]])
-        last_reads = {argument: self._last_read(argument) for argument in carried}
+    def _yield_in(self, homes: dict[int, ir.Value]) -> None:
+        """Makes what is yielded at each of these positions end in that given tensor's buffer.
+
+        It must be there already, or else be made after the last read of what is there.
+        """
+        end, origins = self._block.terminator, enumerate(self._yielded_origins())
+        self._copy(end, [i for i, v in origins if v in self._given and v is not homes.get(i)])
+        last_reads = {home: self._last_read(home) for home in homes.values()}
         for value, origin in self._origins.items():
             if origin in last_reads:
                 last_reads[origin] = max(last_reads[origin], self._last_read(value))
-        makers = enumerate(self._origin(value).op for value in end.operands)
-        self._copy(end, [i for i, op in makers if op and last_reads[carried[i]] >= self._times[op]])
+        made = {i: v.op for i, v in enumerate(self._yielded_origins()) if v.op in self._times}
+        early = (
+            i for i in homes if (op := made.get(i)) and last_reads[homes[i]] >= self._times[op]
+        )
+        self._copy(end, list(early))
