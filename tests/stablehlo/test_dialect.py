@@ -24,9 +24,11 @@ def as_jax_prints(text, generic):
 
 
 def plain_elementwise_ops():
-    lines = []
+    """Of those that the installed JAX has."""
+    lines, context = [], mlir.make_ir_context()
     for name, kind in registry.ops.items():
-        if issubclass(kind, hlo.Unary | hlo.Binary) and not kind.layout.attributes:
+        is_plain = issubclass(kind, hlo.Unary | hlo.Binary | hlo.Fma) and not kind.layout.attributes
+        if is_plain and context.is_registered_operation(name):
             is_float = kind.elements.test(ir.f32)
             value, type = ("%x", "tensor<2xf32>") if is_float else ("%n", "tensor<2xi32>")
             count, is_arrowed = len(kind.layout.operands), issubclass(kind, chlo.Arrowed)
