@@ -2,10 +2,13 @@
 
 import os
 import random
+import shlex
 import signal
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -78,9 +81,7 @@ def test_an_object_is_not_replaced_without_its_header(terrazzo):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("compile in.mlir --emit=loops -o ./in.mlir", "would replace the input"),
-        ("explain in.mlir --html in.mlir", "would replace the input"),
-        ("translate --serialize-spirv in.mlir -o in.mlir", "would replace the input"),
+        ("compile in.mlir --emit=object -o absent/../own.o", "which Terrazzo did not write"),
         ("compile in.mlir --emit=object -o own.o", "own.h, which Terrazzo did not write"),
         ("compile in.mlir -o out.o", "add --emit=object"),
         ("run x.npy in.mlir", "the program comes before its inputs"),
@@ -94,6 +95,66 @@ def test_a_slip_is_named_and_loses_nothing(terrazzo, line, message):
     status, _, err = terrazzo(line, *["false | cat"] * line.endswith("--test"))
     assert status != 0 and message in err
     assert contents() == before
+
+
+@pytest.mark.parametrize("spelling", ["{}", "./{}", "{}/", "absent/../{}", "soft-{}", "hard-{}"])
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("run in.mlir x.npy -o", "x.npy"),
+        ("run in.mlir x.npz -o", "x.npz"),
+        ("run in.mlir x.safetensors -o", "x.safetensors"),
+        ("run in.mlir --random -o", "in.mlir"),
+        ("compile in.mlir --emit=loops -o", "in.mlir"),
+        ("compile in.mlir/ --emit=object -o", "in.mlir"),
+        ("compile - --emit=loops -o", "in.mlir"),
+        ("explain in.mlir --html", "in.mlir"),
+        ("explain - --html", "in.mlir"),
+        ("translate --serialize-spirv in.mlir -o", "in.mlir"),
+        ("translate --serialize-spirv -o", "in.mlir"),
+        ("opt in.mlir --verify-diagnostics -o", "in.mlir"),
+        ("opt in.mlir --load plugin.py -o", "plugin.py"),
+        ("opt in.mlir --load plugin.py -o", "beside_plugin.py"),
+        ("reduce in.mlir --test true -o", "in.mlir"),
+        ("reduce - --test true -o", "in.mlir"),
+        ("reduce in.mlir --test true --load plugin.py -o", "plugin.py"),
+        ("reduce in.mlir --test test.sh -o", "test.sh"),
+        ("reduce in.mlir --test 'sh test.sh' -o", "test.sh"),
+        ("reduce in.mlir --test 'grep --file=test.sh' -o", "test.sh"),
+    ],
+)
+def test_no_output_replaces_an_input(terrazzo, monkeypatch, line, name, spelling):
+    Path("in.mlir").write_text(PROGRAM)
+    Path("plugin.py").write_text("import beside_plugin")
+    Path("beside_plugin.py").write_text("# A dialect.")
+    Path("test.sh").write_text("exit 0")
+    np.save("x.npy", X)
+    np.savez("x.npz", X)
+    safetensors.numpy.save_file({"x": X}, "x.safetensors")
+    os.symlink(name, f"soft-{name}")
+    os.link(name, f"hard-{name}")
+    before = contents()
+    with open("in.mlir") as stdin, mock.patch.object(sys, "path", [*sys.path]):
+        monkeypatch.setattr(sys, "stdin", stdin)
+        status, _, err = terrazzo("", *shlex.split(line), spelling.format(name))
+    for module in ("plugin", "beside_plugin"):
+        sys.modules.pop(module, None)
+    assert (status, contents()) == (1, before)
+    assert "the output would replace the input" in err
+
+
+@pytest.mark.parametrize("line", ["opt", "compile --emit=tile", "explain", "run --random"])
+def test_nothing_is_appended_to_an_input(terrazzo, line):
+    Path("in.mlir").write_text(PROGRAM)
+    with open("in.mlir", "a") as appended, redirect_stdout(appended):
+        assert terrazzo(line, "in.mlir").status == 1
+    assert Path("in.mlir").read_text() == PROGRAM
+
+
+def test_opt_rewrites_a_file_in_place(terrazzo):
+    Path("in.mlir").write_text(PROGRAM)
+    assert terrazzo("opt in.mlir --mlir-print-op-generic -o in.mlir").status == 0
+    assert '"stablehlo.negate"' in Path("in.mlir").read_text()
 
 
 def test_a_header_of_ours_is_replaced(terrazzo):

@@ -21,7 +21,8 @@ def write_identity(*types):
     tensors = [f"tensor<{type}>" for type in types]
     arguments = ", ".join(map(": ".join, zip(names, tensors, strict=True)))
     names, tensors = ", ".join(names), ", ".join(tensors)
-    text = f"func.func @main({arguments}) -> ({tensors}) {{ return {names} : {tensors} }}"
+    returned = f"{names} : {tensors}" if types else ""
+    text = f"func.func @main({arguments}) -> ({tensors}) {{ return {returned} }}"
     Path("p.mlir").write_text(text)
 
 
@@ -96,6 +97,7 @@ def test_an_order_that_is_inferred_is_announced(terrazzo):
         ("--random --seed -1", "expected a number of 0 or more"),
         ("--random --tolerance nan", "expected a number of 0 or more"),
         ("--random --tolerance 0.1", "--tolerance needs --check"),
+        ("--random --check", "would compare the reference with itself"),
         ("--random --device tpu", "unknown device 'tpu'"),
     ],
 )
@@ -151,6 +153,28 @@ def test_check_and_bench_on_the_cpu(terrazzo):
     )
 
 
+@pytest.mark.parametrize(
+    ("arrays", "passes"),
+    [
+        ([], False),
+        ([np.float32([])], False),
+        ([np.int32([]), np.float32([np.nan])], False),
+        ([np.float32([np.inf, -np.inf, np.nan])], False),
+        ([np.array([np.nan], ml_dtypes.bfloat16)], False),
+        ([np.complex64([complex(np.nan, 1)])], False),
+        ([np.float32([np.nan, 0])], True),
+        ([np.float32([np.nan]), np.int32([0])], True),
+    ],
+)
+def test_a_check_must_compare_something(terrazzo, arrays, passes):
+    elements = {"f": "f32", "i": "i32", "V": "bf16", "c": "complex<f32>"}
+    write_identity(*(f"{array.size}x{elements[array.dtype.kind]}" for array in arrays))
+    np.savez("in.npz", *arrays)
+    status, out, err = terrazzo("run p.mlir in.npz --check -o out.npz")
+    assert (status == 0, "compared nothing" not in err, Path("out.npz").exists()) == (passes,) * 3
+    assert (out.count(": ok:"), out.count("nothing to compare")) == (passes, len(arrays) - passes)
+
+
 def test_a_mismatch_fails_the_check(terrazzo, monkeypatch):
     compile = run.driver.compile_with_progress
 
@@ -159,9 +183,9 @@ def test_a_mismatch_fails_the_check(terrazzo, monkeypatch):
         return compile(text, "reference", progress)
 
     monkeypatch.setattr(run.driver, "compile_with_progress", miscompile)
-    status, out, err = terrazzo("run p.mlir x.npy y.npy --check -o x.npy")
+    status, out, err = terrazzo("run p.mlir x.npy y.npy --check -o doubles.npy")
     assert status == 1
-    assert np.array_equal(np.load("x.npy"), X)
+    assert np.array_equal(np.load("doubles.npy"), Y)
     assert "check 0: MISMATCH: 3 of 3 differ; at [0, 0] got 6.0, expected 4.0" in out
     assert "the reference disagrees on 1 of 1 result" in err
     assert terrazzo("run p.mlir x.npy y.npy --check --tolerance 1").status == 0
@@ -182,6 +206,7 @@ def test_a_mismatch_fails_the_check(terrazzo, monkeypatch):
         ([np.nan], [1], np.float32, False),
         ([1], [np.nan], np.float32, False),
         (1 + 1j, 1 - 1j, np.complex64, False),
+        ([1.5e308 + 1.5e308j, 1e307], [1.5e308 + 1.5e308j, 0], np.complex128, False),
         ([2**62 + 1], [2**62], np.int64, False),
         ([], [], np.float32, True),
         ([[1]], [1], np.float32, False),

@@ -194,3 +194,20 @@ def test_warnings_are_repeated(builds, monkeypatch, form, compiles):
     assert str(warning).startswith("<text>:3:7: warning: odd\n      return")
     assert "<text>:3:7: note: see here" in str(warning)
     assert (type(remark), remark.message, len(builds)) == (Remark, "fine", compiles)
+
+
+def test_a_tilde_in_a_variable_is_home(tmp_path):
+    (home := tmp_path / "home").mkdir()
+    variables = {"HOME": str(home), cache.FOLDER: "~/kept", "TERRAZZO_RULE_LOG": "~/rules"}
+    script = f"import terrazzo; terrazzo.compile({constant(1)!r})"
+    env = os.environ | variables
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=env, check=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert (home / "rules").exists() and len(list((home / "kept").iterdir())) == 1
+
+
+def test_the_home_of_nobody_makes_no_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(cache.FOLDER, "~no-such-user/kept")
+    assert run(constant(1)) == 1
+    assert not list(tmp_path.iterdir())

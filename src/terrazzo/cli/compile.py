@@ -27,9 +27,9 @@ OTHER_SUFFIXES = {".o": "--emit=object", ".ll": "--emit=llvm", ".mlir": "--emit=
 def main(arguments: Sequence[str]) -> int:
     options = _read_options(arguments)
     form, output = options.emit, options.output
-    check_apart(options.program, output)
     # A stream has no place beside it for a header.
     header_path = _header_beside(output) if form == "object" and is_ordinary(output) else None
+    check_apart([options.program], output, header_path)
     device = options.device or KINDS.get(form, "cpu")
     source, target = read_source(options.program), _target(form, device, options.cpu)
     flags = [f"--emit={form}", f"--device={device}", *[f"--cpu={options.cpu}"] * bool(options.cpu)]
@@ -69,7 +69,10 @@ def _read_options(arguments: Sequence[str]) -> argparse.Namespace:
 def _header_beside(object_path: str) -> str:
     """The user has not named this file, and may have one of their own there."""
     path = f"{os.path.splitext(object_path)[0]}.h"
-    if os.path.isfile(path) and not read_file(path).startswith(HEADER_START.encode()):
+    real = os.path.realpath(path)
+    if real == os.path.realpath(object_path):
+        raise Error(f"the header {path} would be the object file itself: change -o")
+    if os.path.isfile(real) and not read_file(real).startswith(HEADER_START.encode()):
         raise Error(f"the header would replace {path}, which Terrazzo did not write: change -o")
     return path
 

@@ -2,9 +2,11 @@
 
 import os
 import re
+import stat
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from typing import TextIO
 
 from terrazzo.support import Error, Source
 from terrazzo.support.files import read_file, writing
@@ -40,11 +42,24 @@ def is_ordinary(path: str) -> bool:
     return path != "-" and (os.path.isfile(path) or not os.path.exists(path))
 
 
-def check_apart(source: str, output: str) -> None:
-    """For an output from which the input could not be had again."""
-    are_files = all(path != "-" and os.path.isfile(path) for path in (source, output))
-    if are_files and os.path.samefile(source, output):
-        raise Error(f"the output would replace the input, {source}")
+def check_apart(inputs: Iterable[str], *outputs: str | None) -> None:
+    """Refuses an output that is one of the inputs, however their paths are spelt."""
+    written = {_identity(path, sys.stdout) for path in outputs if path is not None} - {None}
+    for path in inputs if written else ():
+        if _identity(path, sys.stdin) in written:
+            raise Error(f"the output would replace the input, {'<stdin>' if path == '-' else path}")
+
+
+def _identity(path: str, stream: TextIO) -> tuple[int, int] | None:
+    """The device and inode of a regular file. The shell may have made `stream` one.
+
+    The path is resolved as `writing` resolves it, which takes `x/` and `absent/../x` for `x`.
+    """
+    try:
+        status = os.stat(stream.fileno() if path == "-" else os.path.realpath(path))
+    except (OSError, ValueError):
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
 def write_text(path: str, text: str) -> None:

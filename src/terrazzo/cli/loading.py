@@ -31,6 +31,13 @@ def load_files(paths: Iterable[str]) -> None:
         _load_file(path)
 
 
+def imported_files() -> Iterator[str]:
+    """Of all modules, since a loaded file may have imported the user's others."""
+    for module in list(sys.modules.values()):
+        if isinstance(path := getattr(module, "__dict__", {}).get("__file__"), str):
+            yield path
+
+
 @contextmanager
 def blaming_loaded_files() -> Iterator[None]:
     """A crash in a user's pass, rule or verifier is an error at its line, and no bug of ours."""

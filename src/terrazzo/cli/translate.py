@@ -29,7 +29,7 @@ TRANSLATIONS = {
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
-    check_apart(options.input, options.output)
+    check_apart([options.input], options.output)
     if options.translation == "deserialize-spirv":
         name, binary = read_bytes(options.input)
         outputs = [_attempt(name, lambda: _text(deserialize(binary), options))]

@@ -16,7 +16,7 @@ from terrazzo.text import parse
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
-    check_apart(options.program, options.html or "-")
+    check_apart([options.program], options.html, "-")
     source = read_source(options.program)
     command = ["explain", f"--device={options.device}", *["--profile"] * options.profile]
     with (

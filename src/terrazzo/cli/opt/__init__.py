@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from terrazzo.cli.files import read_source, split_source, write_text
-from terrazzo.cli.loading import blaming_loaded_files
+from terrazzo.cli.files import check_apart, read_source, split_source, write_text
+from terrazzo.cli.loading import blaming_loaded_files, imported_files
 from terrazzo.cli.opt.expectations import surprises
 from terrazzo.cli.opt.flags import describe_passes, read_flags
 from terrazzo.cli.opt.job import Job
@@ -26,6 +26,7 @@ def main(arguments: Sequence[str]) -> int:
     if options.list_passes:
         print(describe_passes())
         return 0
+    _check_output(options)
     source, job, fired_before = read_source(options.input), Job(pipeline, options), firings()
     parts = split_source(source, options.split_input_file) if options.split_input_file else [source]
     command = ["opt", *_without_input(arguments, options.input)]
@@ -38,6 +39,14 @@ def main(arguments: Sequence[str]) -> int:
     if options.rule_stats:
         _report_rules(firings() - fired_before)
     return int(not all(successes))
+
+
+def _check_output(options: argparse.Namespace) -> None:
+    """It may rewrite its input, but not when an expected error would leave a part empty."""
+    if options.load:
+        check_apart([*options.load, *imported_files()], options.output)
+    if options.verify_diagnostics or options.output == "-":
+        check_apart([options.input], options.output)
 
 
 def _without_input(arguments: Sequence[str], name: str) -> list[str]:

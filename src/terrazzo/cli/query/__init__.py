@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 
 from terrazzo import ir
-from terrazzo.cli.files import read_source, write_text
+from terrazzo.cli.files import check_apart, read_source, write_text
 from terrazzo.cli.loading import add_dialect_options, load_files
 from terrazzo.cli.query.language import parse_matcher
 from terrazzo.cli.usage import command_parser
@@ -15,6 +15,7 @@ MOST_CHARACTERS = 60  # Of a captured attribute, which may be a model's weights.
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_intermixed_args(arguments)
+    check_apart([options.input, *options.load], "-")
     load_files(options.load)
     matcher = parse_matcher(options.matcher)
     source = read_source(options.input)

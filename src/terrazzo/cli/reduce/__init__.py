@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from terrazzo import ir
-from terrazzo.cli.files import is_ordinary, read_source, write_text
-from terrazzo.cli.loading import add_dialect_options, load_files
+from terrazzo.cli.files import check_apart, is_ordinary, read_source, write_text
+from terrazzo.cli.loading import add_dialect_options, imported_files, load_files
 from terrazzo.cli.progress import showing
 from terrazzo.cli.reduce.script import Script
 from terrazzo.cli.reduce.search import Candidate, Search, Size
@@ -32,6 +32,8 @@ def main(arguments: Sequence[str]) -> int:
     start = Candidate(module, write(module), Size.of(module))
     with _termination_interrupts(), tempfile.TemporaryDirectory(prefix="terrazzo-") as folder:
         script = Script(options.test, options.timeout, Path(folder))
+        inputs = [options.input, *script.paths(), *options.load, *imported_files()]
+        check_apart(inputs, options.output)
         if not script.accepts(start.text):
             script.require(source.text, source.name)
             script.require(start.text, f"{source.name} as `terrazzo opt` prints it")

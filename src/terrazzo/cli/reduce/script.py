@@ -1,6 +1,7 @@
 """Runs the user's test on a candidate."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -22,6 +23,10 @@ class Script:
         self._seconds = seconds
         self._candidate = folder / "candidate.mlir"
         self._log = folder / "output.txt"
+
+    def paths(self) -> list[str]:
+        """Whatever in the command may name a file, as in `sh -c 'diff --to-file=golden.txt'`."""
+        return [path for word in self._words for path in (word, *re.split(r"[\s=]", word))]
 
     def accepts(self, text: str) -> bool:
         return self._run(text) == 0

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrazzo.cli.files import read_bytes
+from terrazzo.cli.files import check_apart, read_bytes
 from terrazzo.cli.progress import showing
 from terrazzo.cli.run.arrays import SUFFIXES, format_of, write_arrays
 from terrazzo.cli.run.comparison import compare
@@ -35,6 +35,7 @@ BENCH_SECONDS, BENCH_CALLS = 1.5, 300
 
 def main(arguments: Sequence[str]) -> int:
     options = _read_options(arguments)
+    check_apart([options.program, *options.inputs], options.output, "-")
     name, data = read_bytes(options.program)
     source = None if data.startswith(PROGRAM_MAGIC) else as_source(name, data)
     if options.check and source is None:
@@ -51,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
     seconds = time.perf_counter() - start
     with showing(f"Running on {program.device}"):
         seed = options.seed if options.random else None
-        arrays = inputs.arguments(program.signature.arguments, seed)
+        arrays = inputs.arguments(program.signature.arguments, source, seed)
         results = [np.asarray(result) for result in program(*arrays)]
     for position, result in enumerate(results):
         print(f"result {position}: {summarize(result)}", flush=True)
@@ -80,6 +81,8 @@ def _read_options(arguments: Sequence[str]) -> argparse.Namespace:
     options = parser.parse_intermixed_args(arguments)
     if options.tolerance is not None and not options.check:
         parser.error("--tolerance needs --check")
+    if options.check and options.device == "reference":
+        parser.error("--check would compare the reference with itself: choose another --device")
     if Path(options.program).suffix.lower() in SUFFIXES:
         parser.error(f"the program comes before its inputs, such as {options.program}")
     return options
@@ -108,13 +111,19 @@ def _check(source: Source, arrays: Arrays, results: Arrays, tolerance: float | N
     reference = _compile(source, "reference")
     with showing("Running the reference"):
         answers = reference(*arrays)
-    failures = 0
+    failures = compared = 0
     for position, (result, answer) in enumerate(zip(results, answers, strict=True)):
         agrees, account = compare(result, np.asarray(answer), tolerance)
+        if agrees and not np.isfinite(result).any():  # Almost any two programs would agree.
+            print(f"check {position}: nothing to compare: it has no finite value", flush=True)
+            continue
         print(f"check {position}: {'ok' if agrees else 'MISMATCH'}: {account}", flush=True)
-        failures += not agrees
+        failures, compared = failures + (not agrees), compared + 1
     if failures:
         raise Error(f"the reference disagrees on {failures} of {plural(len(results), 'result')}")
+    if not compared:
+        advice = ": give inputs that suit the program, in files" * any(r.size for r in results)
+        raise Error(f"the check compared nothing, since no result has a finite value{advice}")
 
 
 def _parser() -> argparse.ArgumentParser:

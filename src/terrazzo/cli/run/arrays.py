@@ -2,7 +2,7 @@
 
 import importlib
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,10 +11,12 @@ import safetensors.numpy
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from terrazzo.artifact import ArrayType
 from terrazzo.support import Error, plural
 from terrazzo.support.files import writing
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
+MOST_NAMES_SHOWN = 12
 
 
 def format_of(path: str) -> str:
@@ -24,14 +26,21 @@ def format_of(path: str) -> str:
     return suffix
 
 
-def read_arrays(path: str) -> dict[str, NDArray[Any]]:
-    """By name, in the order of the file. The array of a `.npy` file is named by its path."""
+def read_arrays(path: str, wanted: Sequence[str] | None = None) -> dict[str, NDArray[Any]]:
+    """Those that are `wanted`, or else all in the order of the file. No other is even decoded.
+
+    The array of a `.npy` file is named by its path.
+    """
     suffix = format_of(path)
     try:
         with open(path, "rb") as file:
             if suffix == ".npy":
                 return {path: _read_array(file)}
-            return _read_archive(file) if suffix == ".npz" else _read_safetensors(path)
+            if suffix == ".npz":
+                return _read_archive(file, path, wanted)
+            return _read_safetensors(path, wanted)
+    except Error:
+        raise
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from None
     except Exception as error:  # Damage comes out of these readers as a dozen kinds of error.
@@ -46,17 +55,41 @@ def _read_array(file: IO[bytes]) -> NDArray[Any]:
     return array
 
 
-def _read_archive(file: IO[bytes]) -> dict[str, NDArray[Any]]:
+def _read_archive(
+    file: IO[bytes], path: str, wanted: Sequence[str] | None
+) -> dict[str, NDArray[Any]]:
     with zipfile.ZipFile(file) as archive:
-        names = archive.namelist()
-        if others := [name for name in names if not name.endswith(".npy")]:
+        members = archive.namelist()
+        others = [member for member in members if not member.endswith(".npy")]
+        if others and wanted is None:
             raise ValueError(f"it holds '{others[0]}', which is not an array")
-        return {name.removesuffix(".npy"): _read_array(archive.open(name)) for name in names}
+        names = [member.removesuffix(".npy") for member in members if member.endswith(".npy")]
+        chosen = _choose(names, wanted, path)
+        return {name: _read_array(archive.open(f"{name}.npy")) for name in chosen}
 
 
-def _read_safetensors(path: str) -> dict[str, NDArray[Any]]:
+def _read_safetensors(path: str, wanted: Sequence[str] | None) -> dict[str, NDArray[Any]]:
     importlib.import_module("ml_dtypes")  # So that NumPy knows "bfloat16".
-    return safetensors.numpy.load_file(path)
+    with safetensors.safe_open(path, "numpy") as file:
+        return {name: file.get_tensor(name) for name in _choose(file.keys(), wanted, path)}
+
+
+def _choose(names: Sequence[str], wanted: Sequence[str] | None, path: str) -> Iterable[str]:
+    for name in wanted or ():
+        if name not in names:
+            raise Error(f"{path} has no array '{name}'; it has {listed(names)}")
+    return dict.fromkeys(names if wanted is None else wanted)
+
+
+def listed(items: Iterable[object]) -> str:
+    words = list(map(str, items)) or ["none"]
+    rest = len(words) - MOST_NAMES_SHOWN
+    return ", ".join(words[:MOST_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def fits(array: NDArray[Any], type: ArrayType) -> bool:
+    is_raw = array.dtype.type is np.void and array.dtype == stored_dtype(np.dtype(type.dtype))
+    return array.shape == type.shape and (array.dtype.name == type.dtype or is_raw)
 
 
 def write_arrays(path: str, arrays: Sequence[NDArray[Any]]) -> None:

@@ -1,5 +1,6 @@
 """Compares a result with the answer that it should be."""
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +52,6 @@ def _relative_errors(actual: NDArray[Any], expected: NDArray[Any]) -> NDArray[np
     with np.errstate(all="ignore"):
         actual, expected = _widened(actual), _widened(expected)
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        errors = np.abs(actual - expected) / scale
+        errors = np.abs(actual - expected) / min(scale, sys.float_info.max)
     same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     return np.where(same, 0.0, np.where(np.isnan(errors), np.inf, errors))
