@@ -13,10 +13,11 @@ from terrazzo.runtime.cpu.pool import pool_source
 from terrazzo.runtime.cpu.target import system_of
 from terrazzo.support import Error
 from terrazzo.support.numbers import round_up
+from terrazzo.targets.cpu.feature_check import checkable, guard
 from terrazzo.targets.cpu.machine_code import object_file_of
 from terrazzo.targets.cpu.module import Translation, translate
 
-_EXPORTS = ("call", "set_threads")
+_EXPORTS = {"check.call": "call", "set_threads": "set_threads"}  # And what C calls them.
 # It stands in for the constants until the end, since they may be huge.
 _CONSTANTS = "@constants = external constant i8\n"
 # A complex number is two floats. The types that C lacks are unsigned integers of their bits.
@@ -37,6 +38,7 @@ _HEADER = """\
 #ifndef TERRAZZO_{NAME}_H
 #define TERRAZZO_{NAME}_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -58,7 +60,9 @@ int {name}_call(const void *const *arguments, void *const *results);
 #endif
 
 /* Fills the results, which must overlap no other array. All arrays are row-major.
- * Returns 0, or else a value of errno, such as ENOMEM.
+ * Returns 0, or else a value of errno, with the results untouched:
+ *   ENOTSUP  This processor, or its operating system, lacks a feature that the code needs.
+ *   ENOMEM   There is no memory for the workspace.
  * Several threads may call it at once. */
 static inline int {name}_run({parameters}) {{
     const void *arguments[] = {{{arguments}}};
@@ -80,6 +84,7 @@ def build_standalone(module: ir.Operation, target: Target, stem: str) -> Standal
     if system_of(target) != "linux":
         raise Error(f"object files are for Linux, not for {target.triple}: choose one with --cpu")
     name = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"[^0-9A-Za-z]", "_", stem))
+    target = checkable(target)
     lower(module, "loops", target, None)
     translation = translate(module, target)
     header = _header(translation.host.signature, target, name)
@@ -90,10 +95,11 @@ def _object_file(translation: Translation, target: Target, name: str) -> bytes:
     support = pool_source(target, "standalone.ll") + _sizes(translation) + _CONSTANTS
     with llvm.create_context() as context, llvm.parse_assembly(translation.text, context) as whole:
         whole.link_in(llvm.parse_assembly(support, context))
+        whole.link_in(llvm.parse_assembly(guard(target, "check.call", "call"), context))
         # The rest is hidden, so that several programs can be linked together.
         for function in whole.functions:
             if function.name in _EXPORTS:
-                function.name = f"{name}_{function.name}"
+                function.name = f"{name}_{_EXPORTS[function.name]}"
             elif not function.is_declaration:
                 function.linkage = "internal"
         text = str(whole)
