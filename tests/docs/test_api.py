@@ -115,15 +115,42 @@ class Program(Base):
     ],
 )
 def test_only_a_break_fails_the_check(tmp_path, capsys, old, new, message):
-    def commit(files):
-        for name, text in files.items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(text, "utf-8")
-        git = ["git", "-C", tmp_path, "-c", "user.name=A", "-c", "user.email=a@example.com"]
-        for step in ("init -q", "add -A", "commit -q --no-gpg-sign -m Change"):
-            subprocess.run([*git, *step.split()], check=True)
-
-    commit(RELEASE)
-    commit({name: text.replace(old, new) for name, text in RELEASE.items()})
+    commit(tmp_path, RELEASE)
+    commit(tmp_path, {name: text.replace(old, new) for name, text in RELEASE.items()})
     assert check_interface.main(tmp_path) == bool(message)
     assert message in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "entry", "passes"),
+    [
+        ("device=", "target=", "`terrazzo.compile` calls its\n  `device` a `target`.", True),
+        ("device=", "target=", "`terrazzo.compile` is slower.\n- `device` is gone.", False),
+        ("device=", "target=", "terrazzo.compile has no device.", False),
+        ("device=", "target=", "None.\n### Devices\n- `terrazzo.compile(device)`", False),
+        ('"cpu"', '"vulkan"', "None.", False),  # The release's own entry names it.
+        ("compile", "build", "`terrazzo.compile` is now `terrazzo.build`.", True),
+        ("compile", "build", "`terrazzo.compiler` is gone, and `terrazzo compile`.", False),
+        ("def compile", "def build", "`terrazzo.compile` is gone, but is still listed.", False),
+        ("self, path", "self, path, mode", "Give `Program.save` a `mode`.", True),
+        ("self, code", "self", "`terrazzo.Program` takes no `code`.", True),
+        ("`--check`", "`--verify`", "`terrazzo run --check` is now `--verify`.", True),
+        ("`--check`", "`--verify`", "`terrazzo run --check-all` is gone.", False),
+        ("`Sub`", "`Subtract`", "The class of `toy.sub` is now `Subtract`.", True),
+    ],
+)
+def test_a_break_passes_if_the_changelog_names_it(tmp_path, old, new, entry, passes):
+    earlier = "## 1.0\n### Breaks\n- `terrazzo.compile` takes a `device`.\n"
+    commit(tmp_path, RELEASE | {"CHANGELOG.md": earlier})
+    changed = {name: text.replace(old, new) for name, text in RELEASE.items()}
+    commit(tmp_path, changed | {"CHANGELOG.md": f"## Unreleased\n### Breaks\n- {entry}\n{earlier}"})
+    assert check_interface.main(tmp_path) == (not passes)
+
+
+def commit(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text, "utf-8")
+    git = ["git", "-C", root, "-c", "user.name=A", "-c", "user.email=a@example.com"]
+    for step in ("init -q", "add -A", "commit -q --no-gpg-sign -m Change"):
+        subprocess.run([*git, *step.split()], check=True)
