@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, overload
 
 from terrazzo import ir
 from terrazzo.define.constraints import ANY, Accepted, as_constraint
 from terrazzo.define.kinds import Kind
 
-if TYPE_CHECKING:
-    from terrazzo.define.op import Op
-
 T = TypeVar("T")
 REQUIRED: Any = object()
+
+
+class Spans(Protocol):
+    """Where each field is, among an op's flat operands, results, regions or successors."""
+
+    spans: dict[Field, slice]
+
+    def operand_span(self, field: OperandField, op: ir.Operation) -> slice: ...
+
+
+class Declared(ir.Operation):
+    """All that a field needs of its op."""
+
+    __slots__ = ()
+    layout: ClassVar[Spans]
 
 
 class Field:
@@ -24,7 +36,7 @@ class Field:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __set__(self, op: Op, value: Any) -> None:
+    def __set__(self, op: Declared, value: Any) -> None:
         """Python's own way would hide the part from its accessor, and leave the IR as it was."""
         raise AttributeError(f"'{self.name}' of '{op.name}' cannot be set: build a new op")
 
@@ -33,27 +45,27 @@ class ValueField(Field):
     def __init__(self, constraint: Accepted = ANY) -> None:
         self.constraint = as_constraint(constraint)
 
-    def values(self, op: Op) -> tuple[ir.Value, ...]:
+    def values(self, op: Declared) -> tuple[ir.Value, ...]:
         raise NotImplementedError
 
 
 class OperandField(ValueField):
-    def values(self, op: Op) -> tuple[ir.Value, ...]:
+    def values(self, op: Declared) -> tuple[ir.Value, ...]:
         return op.operands[op.layout.spans.get(self) or op.layout.operand_span(self, op)]
 
 
 class ResultField(ValueField):
-    def values(self, op: Op) -> tuple[ir.Value, ...]:
+    def values(self, op: Declared) -> tuple[ir.Value, ...]:
         return op.results[op.layout.spans[self]]
 
 
 class Operand(OperandField):
-    def __get__(self, op: Op, owner: type) -> ir.Value:
+    def __get__(self, op: Declared, owner: type) -> ir.Value:
         span = op.layout.spans.get(self) or op.layout.operand_span(self, op)
         position: int = span.start
         return op.operands[position]
 
-    def __set__(self, op: Op, value: ir.Value) -> None:
+    def __set__(self, op: Declared, value: ir.Value) -> None:
         operands = list(op.operands)
         operands[op.layout.spans.get(self) or op.layout.operand_span(self, op)] = [value]
         op.operands = operands
@@ -63,19 +75,19 @@ class OptionalOperand(OperandField):
     arity = "optional"
     default = None
 
-    def __get__(self, op: Op, owner: type) -> ir.Value | None:
+    def __get__(self, op: Declared, owner: type) -> ir.Value | None:
         return next(iter(self.values(op)), None)
 
 
 class Operands(OperandField):
     arity = "any"
 
-    def __get__(self, op: Op, owner: type) -> tuple[ir.Value, ...]:
+    def __get__(self, op: Declared, owner: type) -> tuple[ir.Value, ...]:
         return self.values(op)
 
 
 class Result(ResultField):
-    def __get__(self, op: Op, owner: type) -> ir.Value:
+    def __get__(self, op: Declared, owner: type) -> ir.Value:
         position: int = op.layout.spans[self].start
         return op.results[position]
 
@@ -84,14 +96,14 @@ class OptionalResult(ResultField):
     arity = "optional"
     default = None
 
-    def __get__(self, op: Op, owner: type) -> ir.Value | None:
+    def __get__(self, op: Declared, owner: type) -> ir.Value | None:
         return next(iter(self.values(op)), None)
 
 
 class Results(ResultField):
     arity = "any"
 
-    def __get__(self, op: Op, owner: type) -> tuple[ir.Value, ...]:
+    def __get__(self, op: Declared, owner: type) -> tuple[ir.Value, ...]:
         return self.values(op)
 
 
@@ -116,12 +128,12 @@ class Attr(Field, Generic[T]):
         self.name = name
         self.key = self.key or name
 
-    def __get__(self, op: Op, owner: type) -> T:
+    def __get__(self, op: Any, owner: type) -> T:
         attribute = op.attributes.get(self.key)
         value: T = self.default if attribute is None else self.kind.unwrap(attribute)
         return value
 
-    def __set__(self, op: Op, value: T) -> None:
+    def __set__(self, op: Declared, value: T) -> None:
         self.store(op.attributes, value)
 
     def store(self, attributes: dict[str, ir.Attribute], value: T) -> None:
@@ -140,12 +152,12 @@ class RegionField(Field):
 class Body(RegionField):
     """A region of exactly one block; the accessor gives that block."""
 
-    def __get__(self, op: Op, owner: type) -> ir.Block:
+    def __get__(self, op: Declared, owner: type) -> ir.Block:
         return op.regions[op.layout.spans[self]][0].block
 
 
 class Region(RegionField):
-    def __get__(self, op: Op, owner: type) -> ir.Region:
+    def __get__(self, op: Declared, owner: type) -> ir.Region:
         return op.regions[op.layout.spans[self]][0]
 
 
@@ -153,22 +165,22 @@ class Regions(RegionField):
     arity = "any"
     default = ()
 
-    def __get__(self, op: Op, owner: type) -> tuple[ir.Region, ...]:
+    def __get__(self, op: Declared, owner: type) -> tuple[ir.Region, ...]:
         return op.regions[op.layout.spans[self]]
 
 
 class SuccessorField(Field):
-    def blocks(self, op: Op) -> tuple[ir.Block, ...]:
+    def blocks(self, op: Declared) -> tuple[ir.Block, ...]:
         return op.successors[op.layout.spans[self]]
 
 
 class Successor(SuccessorField):
-    def __get__(self, op: Op, owner: type) -> ir.Block:
+    def __get__(self, op: Declared, owner: type) -> ir.Block:
         return self.blocks(op)[0]
 
 
 class Successors(SuccessorField):
     arity = "any"
 
-    def __get__(self, op: Op, owner: type) -> tuple[ir.Block, ...]:
+    def __get__(self, op: Declared, owner: type) -> tuple[ir.Block, ...]:
         return self.blocks(op)

@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Self
 
 from terrazzo import ir
 from terrazzo.define.constructor import constructor
-from terrazzo.define.fields import Field
+from terrazzo.define.fields import Declared, Field
 from terrazzo.define.format import Format
 from terrazzo.define.layout import SEGMENTS, Layout
 from terrazzo.ir import registry
 from terrazzo.text import Parser, Printer
 
 
-class Op(ir.Operation):
+class Op(Declared):
     """The base of declared ops. A subclass with no `name` is a family for others to extend.
 
     The constructor takes the fields in the order of their declaration, base classes first, and

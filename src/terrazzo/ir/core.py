@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from terrazzo.ir import registry
 from terrazzo.ir.interning import Attribute, Type
+from terrazzo.ir.notation import NOTATION
 from terrazzo.ir.traits import Trait
 from terrazzo.ir.types import ShapedType
 from terrazzo.support import CompilerWarning, Error, Location, Remark
 from terrazzo.support.diagnostics import warn
-
-if TYPE_CHECKING:
-    from terrazzo.ir.symbols import SymbolTables
 
 OpT = TypeVar("OpT", bound="Operation")
 # Replacing so many one by one would take quadratic time, so it waits until they are read.
@@ -282,7 +279,7 @@ class Operation:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.name != "builtin.module":
             raise TypeError(f"only a module can be pickled, not a '{self.name}'")
-        return registry.text_layer().parse, (self.to_text(debug_info=True), "<pickle>", True)
+        return NOTATION.parse, (self.to_text(debug_info=True), "<pickle>", True)
 
     # --- Checking and showing ---
 
@@ -294,9 +291,6 @@ class Operation:
 
     def verify(self) -> None:
         """Raises an error where the op breaks a rule of its own. Its regions are valid."""
-
-    def verify_symbols(self, tables: SymbolTables) -> None:
-        """Raises an error where a symbol that the op names is missing or does not suit it."""
 
     def error(self, message: str) -> Error:
         """An error about this op, at the nearest place that is known."""
@@ -331,8 +325,7 @@ class Operation:
         raise NotImplementedError
 
     def to_text(self, generic: bool = False, debug_info: bool = False) -> str:
-        text: str = registry.text_layer().to_text(self, generic, debug_info)
-        return text
+        return NOTATION.to_text(self, generic, debug_info)
 
     def __str__(self) -> str:
         return self.to_text()

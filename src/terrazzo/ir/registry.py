@@ -7,14 +7,11 @@ import importlib.util
 import pkgutil
 from collections.abc import Callable
 from functools import cache
-from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from terrazzo.ir.core import Operation
+from terrazzo.ir.interning import Attribute, Type
 from terrazzo.support.plugins import DIALECT_GROUP, installed, load_plugin
-
-if TYPE_CHECKING:
-    from terrazzo.ir.core import Operation
-    from terrazzo.ir.interning import Attribute, Type
 
 ops: dict[str, type[Operation]] = {}
 _declared_dialects: set[str] = set()
@@ -100,8 +97,3 @@ def find_attribute_parser(name: str) -> Callable[[Any], Attribute] | None:
     if name not in attribute_parsers:
         load_dialect(name[1:].partition(".")[0])
     return attribute_parsers.get(name)
-
-
-def text_layer() -> ModuleType:
-    """The parser and the printer are a layer above the IR, so they too are found by name."""
-    return importlib.import_module("terrazzo.text")

@@ -1,6 +1,7 @@
 """Finding the ops that `@names` refer to."""
 
 from collections.abc import Iterator
+from typing import Protocol, TypeGuard
 
 from terrazzo.ir.analysis import children
 from terrazzo.ir.attributes import ArrayAttr, DictAttr, StringAttr, SymbolRef
@@ -60,3 +61,14 @@ class SymbolTables:
                 return None
             found = self.symbols(found).get(name)
         return found
+
+
+class SymbolUser(Protocol):
+    """An op that names symbols. The verifier checks those once all else is valid."""
+
+    def verify_symbols(self, tables: SymbolTables) -> None:
+        """Raises an error where a symbol that the op names is missing or does not suit it."""
+
+
+def is_symbol_user(op: object) -> TypeGuard[SymbolUser]:
+    return hasattr(op, "verify_symbols")

@@ -6,7 +6,7 @@ from terrazzo.ir import registry
 from terrazzo.ir.core import Block, Operation, Region, Value
 from terrazzo.ir.dominance import Dominance
 from terrazzo.ir.interning import Attribute
-from terrazzo.ir.symbols import SymbolTables
+from terrazzo.ir.symbols import SymbolTables, is_symbol_user
 from terrazzo.ir.traits import Trait
 from terrazzo.support import Error
 from terrazzo.support.limits import SHALLOW, check_nesting
@@ -48,7 +48,8 @@ class _Verifier:
         for op in self._symbol_users:
             if Trait.SYMBOL_TABLE in op.traits:
                 tables.symbols(op)
-            op.verify_symbols(tables)
+            if is_symbol_user(op):
+                op.verify_symbols(tables)
 
     def _visit_ops(self, ops: Block | list[Operation]) -> Iterator[Operation]:
         declared, visible = self._declared, self._visible
@@ -64,7 +65,7 @@ class _Verifier:
                 raise op.error("must be the last op of its block")
             if not visible.issuperset(op.operands):
                 self._check_operands(op)
-            if op.regions or type(op).verify_symbols is not Operation.verify_symbols:
+            if op.regions or is_symbol_user(op):
                 self._symbol_users.append(op)
             if op.regions:
                 yield op
