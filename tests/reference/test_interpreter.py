@@ -122,7 +122,7 @@ def test_a_broadcast_may_transpose_and_gives_a_new_row_major_array():
         ("%r = arith.addf %x, %x : tensor<f32>", "'arith.addf' is not supported"),
         (
             """%small = stablehlo.convert %x : (tensor<f32>) -> tensor<f8E5M2>
-            %r = stablehlo.negate %x : tensor<f32>""",
+            %r = stablehlo.convert %small : (tensor<f8E5M2>) -> tensor<f32>""",
             "uses tensor<f8E5M2>",
         ),
     ],

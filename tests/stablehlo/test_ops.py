@@ -1,5 +1,6 @@
 """The ops that are decomposed, on every device. XLA or NumPy is the judge."""
 
+import re
 from pathlib import Path
 
 import jax
@@ -160,11 +161,7 @@ REFUSALS = [
     (f"stablehlo.custom_call @mystery(%x) : ({TENSOR}) -> tuple<{TENSOR}>", "mystery"),
     (f"stablehlo.custom_call @ApproxTopK(%x) {SAME}", "'reduction_dim'"),
     (f"stablehlo.custom_call @SPMDFullToShardShape(%x) : ({TENSOR}) -> tensor<1xf32>", "SPMDFull"),
-    (
-        "stablehlo.partition_id : tensor<ui32> "
-        "stablehlo.custom_call @use(%0) : (tensor<ui32>) -> ()",
-        "mhlo.num_partitions is 2",
-    ),
+    ("stablehlo.partition_id : tensor<ui32>", "mhlo.num_partitions is 2"),
 ]
 
 
@@ -174,6 +171,7 @@ def test_what_cannot_run_is_refused_at_its_line(where, op, message):
     text = f"""module attributes {{mhlo.num_partitions = 2 : i32}} {{
       func.func @main(%x: {TENSOR}) {{
         %0 = {op}
+        stablehlo.custom_call @use(%0) : ({re.split(" : | -> ", op)[-1]}) -> ()
         return
     }}}}"""
     with pytest.raises(terrazzo.Error) as caught:

@@ -10,6 +10,7 @@ from terrazzo import ir
 from terrazzo.dialects import chlo, func, sdy
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import ORDINARY, SCALAR, TOKEN, tensor_of
+from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
 from terrazzo.dialects.stablehlo.lapack import routine_of
 from terrazzo.passes.inline import inline_all
 from terrazzo.reference import (
@@ -46,11 +47,14 @@ def interpreter(module: ir.Operation) -> Callable[..., list[Array]]:
     for composite in module.find(hlo.Composite):
         composite.replace_with_call()
     inline_all(module)
-    planner = _Planner()
-    main = planner.tables.symbols(module).get("main")
+    main = ir.SymbolTables().symbols(module).get("main")
     if not isinstance(main, func.Func):
         raise module.error("has no function @main")
-    plan = planner.function(main, main)
+    try:
+        plan = _Planner().function(main, main)
+    except Error:  # Only then, so that all other programs can check this step of the compiler.
+        remove_dead_code(module)
+        plan = _Planner().function(main, main)
     if draws := main.find(hlo.Rng):
         draws[0].warn_of_seed()
 

@@ -4,7 +4,7 @@ import math
 
 from terrazzo import ir
 from terrazzo.dialects.stablehlo import build
-from terrazzo.dialects.stablehlo.control import While
+from terrazzo.dialects.stablehlo.control import Conditional, If, While
 from terrazzo.dialects.stablehlo.elementwise import (
     BitcastConvert,
     Convert,
@@ -99,3 +99,9 @@ def capture_unchanged_values(root: While) -> list[Value] | None:
     steps = zip(root.inputs, root.body.arguments, root.body.terminator.operands, strict=True)
     unchanging = {i for i, (first, old, new) in enumerate(steps) if new in (first, old)}
     return build.loop_without(root, unchanging) if unchanging else None
+
+
+@CANONICAL.rule(m.op(Conditional, m.constant_int("choice")))
+def take_constant_branch(root: Conditional, choice: int) -> list[Value]:
+    index = int(not choice) if isinstance(root, If) else choice
+    return ir.inline_block(root.regions[index if 0 <= index < len(root.regions) else -1].block, ())

@@ -17,6 +17,7 @@ In that core:
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import ORDINARY
+from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
 from terrazzo.lowering.decompose import (
     batch_norms,
     bodies,
@@ -77,6 +78,7 @@ __all__ = ["CORE", "decompose_stablehlo"]
 def decompose_stablehlo(module: ir.Operation) -> None:
     """Rewrite StableHLO and CHLO to a few core ops."""
     plumbing.inline_named_functions(module)
+    remove_dead_code(module)
     plumbing.remove_tuples_and_tokens(module)
     for op in module.walk():
         for value in (*op.operands, *op.results):
@@ -90,6 +92,5 @@ def decompose_stablehlo(module: ir.Operation) -> None:
         rewrite_greedily(module, _RULES)
     if any(map(bodies.needs_loop, module.find(hlo.Combining))):
         rewrite_greedily(module, RuleSet(_RULES, bodies.RULES))
-    # Even one whose results go unused may be there for its effects.
     if calls := module.find(hlo.CustomCall):
         raise calls[0].unknown()
