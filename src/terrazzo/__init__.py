@@ -33,7 +33,7 @@ _HOMES = {
     "Array": "runtime",
     "Program": "runtime",
     "Shader": "compiler.shaders",
-    "compile": "compiler.driver",
+    "compile": "frontends.programs",
     "jit": "frontends.jax",
     "load": "runtime",
     "parse": "text",
@@ -45,9 +45,9 @@ _HOMES = {
 if TYPE_CHECKING:
     from terrazzo import spirv, tiling
     from terrazzo.compiler.catalog import run_pass
-    from terrazzo.compiler.driver import compile
     from terrazzo.compiler.shaders import Shader
     from terrazzo.frontends.jax import jit
+    from terrazzo.frontends.programs import compile
     from terrazzo.runtime import Array, Program, load, to_device
     from terrazzo.text import parse
 else:

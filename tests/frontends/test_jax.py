@@ -17,6 +17,7 @@ from examples import train_spirals
 from terrazzo.runtime import Device
 
 X = np.float32([[4, 1, 0], [1, 3, -1], [0, -1, 5]])
+KEY = jax.random.key(7)
 
 
 class Pair(NamedTuple):
@@ -227,6 +228,34 @@ def test_nesting_and_transformations_around_it():
         assert jax.grad(square)(3.0) == 6
     with pytest.warns(terrazzo.CompilerWarning, match="put terrazzo.jit outermost"):
         assert jax.grad(lambda w: terrazzo.jit(lambda x: x * w)(5.0))(3.0) == 5
+
+
+@pytest.mark.filterwarnings("ignore::terrazzo.CompilerWarning")
+@pytest.mark.parametrize("outer", ["jit", "vmap", "grad"])
+def test_an_inner_function_gets_and_gives_what_it_would_with_jax(outer):
+    def run(jit):
+        @partial(jit, static_argnames="how")
+        def inner(state, done, wide, how):
+            state["w"] += wide.at[0].get() * ~done + len(how)
+            return state, 2, True
+
+        def fn(w):
+            state = {"w": w}
+            new, two, true = inner(state, True, np.float64([3]), "ab")
+            bits = jit(jax.random.bits)(KEY) % 8
+            return (new["w"] - state["w"] * w + two.astype(float) + ~true + bits).sum()
+
+        return {"jit": jit, "vmap": jax.vmap, "grad": jax.grad}[outer](fn)(jnp.asarray(X))
+
+    assert_same(run(terrazzo.jit), run(jax.jit))
+
+
+def test_the_arrays_of_an_inner_function_stay_out_of_the_text():
+    wide = jnp.arange(300.0).reshape(3, 100)
+    inner = terrazzo.jit(lambda x: x @ wide)
+    outer = terrazzo.jit(lambda x: inner(x) + 1)
+    np.testing.assert_array_equal(outer(X), X @ wide + 1)
+    assert [len(variant.constants) for variant in outer._variants.values()] == [1]
 
 
 def test_threads_share_one_compile():

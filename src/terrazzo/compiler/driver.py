@@ -23,11 +23,7 @@ else:
 
 
 def compile(module: ir.Operation | str, device: str = "cpu") -> Program:
-    """The program that runs the module's @main on a device.
-
-    `module` is MLIR text, or what `parse` returns, which is left as it is. `device` is "cpu",
-    "vulkan", "vulkan:N" or "reference".
-    """
+    """`terrazzo.compile`, for MLIR alone."""
     return compile_with_progress(module, device, None)
 
 

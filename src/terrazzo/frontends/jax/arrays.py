@@ -9,10 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-# JAX has no public way to accept another class of array, or to make a type weak.
-from jax._src import core, dtypes
-from jax._src.lax import lax
-
+from terrazzo.frontends.jax import private
 from terrazzo.runtime import Array, Device
 from terrazzo.runtime.array import Layout
 from terrazzo.runtime.host import HOST_MEMORY
@@ -59,7 +56,7 @@ class Result(Array, jax.Array):  # type: ignore[misc]
 
     def __jax_array__(self) -> Any:
         array = super().__jax_array__()
-        return lax._convert_element_type(array, weak_type=True) if self.aval.weak_type else array
+        return private.weakened(array) if self.aval.weak_type else array
 
 
 _OF_TYPE = ["ndim", "size", "weak_type"]
@@ -159,8 +156,7 @@ def _introduce() -> None:
     _borrow(_OF_TYPE, operator.attrgetter("aval"))
     _borrow(_OF_VALUES, np.asarray)
     for kind in Array, Result:
-        core.pytype_aval_mappings[kind] = _abstract
-        dtypes.register_canonicalize_value_handler(kind, kind.__jax_array__)
+        private.register_array_class(kind, _abstract)
 
 
 _introduce()

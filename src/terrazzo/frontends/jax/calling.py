@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax._src.config import disable_jit, trace_context
 
 from terrazzo.frontends.jax.arrays import (
     DESCRIBERS,
@@ -23,6 +22,7 @@ from terrazzo.frontends.jax.arrays import (
     resident,
 )
 from terrazzo.frontends.jax.lowering import lower
+from terrazzo.frontends.jax.private import INLINE_EARLY, is_eager, is_jit_disabled, trace_context
 from terrazzo.frontends.jax.statics import ArgumentError, Arguments, Statics, Values
 from terrazzo.frontends.jax.tracing import (
     IS_TRACING,
@@ -64,7 +64,13 @@ class Jitted:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._device = fn, device
         self._name = name_of(fn)
-        self._statics = Statics(fn, numbers, names) or None
+        statics = Statics(fn, numbers, names)
+        self._statics = statics or None
+        numbers, names = [*statics.numbers], [*statics.names]
+        # Inlined, the arrays that it closes over join its caller's, and stay out of the text.
+        self._by_jax: Any = jax.jit(
+            fn, static_argnums=numbers, static_argnames=names, inline=INLINE_EARLY
+        )
         self._variants: dict[Hashable, Variant] = {}
         # A signature can be met in many ways: by NumPy's arrays, by ours, by Python's scalars.
         self._ways: dict[Hashable, tuple[Hashable, Variant, list[tuple[int, Convert]]]] = {}
@@ -72,6 +78,8 @@ class Jitted:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # This is written out in one piece, since each call of a helper would cost a twentieth.
+        if not is_eager():
+            return self._call_in_trace(args, kwargs)
         dynamic = args, kwargs
         statics: Values = ()
         if self._statics is not None:
@@ -86,10 +94,10 @@ class Jitted:
         key, settings = tuple(described), trace_context()
         way = self._ways.get(key)
         if way is None or way[0] != settings:  # They are many, and quicker to compare than to hash.
-            if disable_jit.value:
-                return self._fn(*args, **kwargs)
+            if is_jit_disabled():
+                return self._by_jax(*args, **kwargs)
             if (variant := self._variant(dynamic, statics)) is None:
-                return self._inline(args, kwargs)
+                return self._call_in_trace(args, kwargs)
             conversions = _conversions(leaves, open_device(self._device))
             way = self._ways[key] = settings, variant, conversions
         _, (program, constants, finishers, result_tree), conversions = way
@@ -115,6 +123,7 @@ class Jitted:
         """Makes the next call trace the function again."""
         with self._compiling:
             self._variants, self._ways = {}, {}
+            self._by_jax.clear_cache()
 
     def __reduce__(self) -> str:
         """Like any function, it is pickled by its name, and is its own copy."""
@@ -130,7 +139,7 @@ class Jitted:
         return self._statics.split(args, kwargs) if self._statics else ((args, kwargs), ())
 
     def _variant(self, dynamic: Arguments, statics: Values) -> Variant | None:
-        """None if the call is itself being traced, and so has no values to run on."""
+        """None if it takes or closes over a tracer, and so has no values to run on."""
         leaves, tree = flatten(dynamic)
         if _any_tracer(leaves):
             return None
@@ -154,14 +163,15 @@ class Jitted:
         ]
         return Variant(program, stored, finishers, traced.tree)
 
-    def _inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if not IS_TRACING.get():
+    def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Through `jax.jit`, so that the function gets arrays, in containers of its own."""
+        if not IS_TRACING.get() and not is_jit_disabled():
             message = (
                 f"{self._name} is called inside a JAX transformation, so JAX runs it and Terrazzo"
                 " does not: put terrazzo.jit outermost, as in terrazzo.jit(jax.grad(f))"
             )
             warn(CompilerWarning(message))
-        return self._fn(*args, **kwargs)
+        return self._by_jax(*args, **kwargs)
 
 
 def _any_tracer(values: Sequence[Any]) -> bool:

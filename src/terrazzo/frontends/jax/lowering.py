@@ -1,21 +1,21 @@
 """From a traced function to a program, or to an error that says which of its calls is at fault."""
 
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend import core, source_info_util
+from jax.interpreters import partial_eval
 
 from terrazzo.compiler.driver import compile
+from terrazzo.frontends.jax import private
 from terrazzo.frontends.jax.arrays import is_key
+from terrazzo.frontends.jax.platform import lower_function
 from terrazzo.runtime import Program
 from terrazzo.support import Error
 
-# For a platform that it does not know, JAX calls none of XLA's libraries, such as LAPACK.
-PLATFORM = "terrazzo"
-# It has these only as calls to LAPACK, which we compile ourselves.
-CPU_ONLY = {"eigh", "svd"}
 # A constant up to this size stays in the code, where it can be folded.
 MOST_EMBEDDED_ELEMENTS = 64
 # How JAX refuses to lower something, and how we refuse to compile it.
@@ -32,6 +32,7 @@ class Lowered(NamedTuple):
 
 def lower(name: str, traced: core.ClosedJaxpr, device: str, *, embed: bool) -> Lowered:
     """Unless they are to be embedded, large constants become arguments, and are never printed."""
+    traced = _without_dead_code(traced)
     large = [
         index
         for index, value in enumerate(traced.consts)
@@ -51,11 +52,16 @@ def lower(name: str, traced: core.ClosedJaxpr, device: str, *, embed: bool) -> L
     return Lowered(program, [traced.consts[index] for index in large])
 
 
+def _without_dead_code(traced: core.ClosedJaxpr) -> core.ClosedJaxpr:
+    """It keeps every argument. `jax.jit` does this only where it may drop the unused ones."""
+    results, constants = [True] * len(traced.out_avals), len(traced.consts)
+    keep = [False] * constants + [True] * len(traced.in_avals)
+    jaxpr, is_used, _ = partial_eval.dce_jaxpr_consts(traced.jaxpr, results, keep)
+    return core.ClosedJaxpr(jaxpr, [*itertools.compress(traced.consts, is_used)])
+
+
 def _compile(function: Any, types: Sequence[Any], device: str) -> Program:
-    traced = jax.jit(function, keep_unused=True).trace(*types)
-    steps = {path[-1].primitive.name for path in _paths(traced.jaxpr.jaxpr)}
-    text = traced.lower(lowering_platforms=("cpu" if steps & CPU_ONLY else PLATFORM,)).as_text()
-    return compile(text, device)
+    return compile(private.static_text(lower_function(function, types)), device)
 
 
 def _explained(name: str, jaxpr: core.Jaxpr, device: str, refusal: Exception) -> Error:

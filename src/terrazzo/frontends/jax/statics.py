@@ -28,10 +28,10 @@ class Statics:
         names: str | Iterable[str] | None,
     ) -> None:
         try:
-            self._numbers = {*map(operator.index, _several(numbers))}
+            self.numbers = {*map(operator.index, _several(numbers))}
         except TypeError:
             raise ArgumentError(f"static_argnums must be integers, but is {numbers!r}") from None
-        self._names = _several(names)
+        self.names = _several(names)
         try:
             parameters = inspect.signature(fn).parameters
         except ValueError:  # Some built-in functions do not tell theirs.
@@ -39,29 +39,29 @@ class Statics:
         self._check(list(parameters.values()))
         for number, (name, parameter) in enumerate(parameters.items()):
             if parameter.kind is _Parameter.POSITIONAL_OR_KEYWORD:
-                if numbers is None and name in self._names:
-                    self._numbers.add(number)
-                if names is None and number in self._numbers:
-                    self._names.add(name)
+                if numbers is None and name in self.names:
+                    self.numbers.add(number)
+                if names is None and number in self.numbers:
+                    self.names.add(name)
 
     def _check(self, parameters: list[_Parameter]) -> None:
         kinds = [parameter.kind for parameter in parameters]
         count = sum(kind <= _Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
-        for number in self._numbers:
+        for number in self.numbers:
             if _Parameter.VAR_POSITIONAL not in kinds and not -count <= number < count:
                 raise ArgumentError(f"static_argnums has {number}, but there is no such argument")
-        for name in self._names.difference(parameter.name for parameter in parameters):
+        for name in self.names.difference(parameter.name for parameter in parameters):
             if _Parameter.VAR_KEYWORD not in kinds:
                 raise ArgumentError(f"static_argnames has {name!r}, but there is no such argument")
 
     def __bool__(self) -> bool:
-        return bool(self._numbers or self._names)
+        return bool(self.numbers or self.names)
 
     def split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arguments, Values]:
         """The call with None for each static argument, and those apart."""
         count = len(args)
-        found: dict[Any, Any] = {n % count: args[n] for n in self._numbers if -count <= n < count}
-        found |= {name: kwargs[name] for name in self._names if name in kwargs}
+        found: dict[Any, Any] = {n % count: args[n] for n in self.numbers if -count <= n < count}
+        found |= {name: kwargs[name] for name in self.names if name in kwargs}
         for place, value in found.items():
             try:
                 hash(value)

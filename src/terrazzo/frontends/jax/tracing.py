@@ -40,9 +40,9 @@ def trace(fn: Function, dynamic: Arguments, statics: Values) -> Trace:
         args, kwargs = joined(tree.unflatten(leaves), statics)
         results, result_tree = flatten(fn(*args, **kwargs))
         outcome[:] = result_tree, [jax.typeof(result) for result in results]
-        return [_to_plain(result) for result in results]
+        return [to_plain(result) for result in results]
 
-    plain = [jax.eval_shape(_to_plain, type) if is_key(type) else type for type in given]
+    plain = [jax.eval_shape(to_plain, type) if is_key(type) else type for type in given]
     args, kwargs = tree.unflatten(plain)
     token = IS_TRACING.set(True)
     try:
@@ -72,7 +72,7 @@ def from_plain(type: Any, value: Any) -> Any:
     return jax.random.wrap_key_data(value, dtype=type.dtype) if is_key(type) else value
 
 
-def _to_plain(value: Any) -> Any:
+def to_plain(value: Any) -> Any:
     return jax.random.key_data(value) if is_key(jax.typeof(value)) else value
 
 

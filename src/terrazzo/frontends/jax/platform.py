@@ -1,0 +1,64 @@
+"""Has JAX lower a function for a platform of our own.
+
+For a platform that it does not know, JAX writes plain StableHLO, and calls none of XLA's libraries.
+An op that has no such form is lowered as for the CPU, and that changes nothing around it.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import primitives
+
+from terrazzo.frontends.jax import private
+
+PLATFORM = "terrazzo"
+
+
+def lower_function(function: Any, types: Sequence[Any]) -> jax.stages.Lowered:
+    """Its @main takes every leaf of the arguments, and nothing else."""
+    rules = {key: _as_on_cpu(rule) for key, rule in private.cpu_only_rules().items()}
+    return private.lower(
+        jax.jit(function, keep_unused=True).trace(*types), PLATFORM, rules | _RULES
+    )
+
+
+@functools.cache  # JAX's cache of lowerings compares the rules.
+def _as_on_cpu(rule: private.Rule) -> private.Rule:
+    def lower(context: Any, *operands: Any, **parameters: Any) -> Any:
+        return rule(private.on_platform("cpu", context), *operands, **parameters)
+
+    return lower
+
+
+def _call_exported(context: Any, *operands: Any, exported: jax.export.Exported) -> Any:
+    """We run the StableHLO of any platform. The CPU's has the custom calls that we know."""
+    platform = next(
+        each for each in (PLATFORM, "cpu", *exported.platforms) if each in exported.platforms
+    )
+    rule = private.common_rule(private.call_exported_p)
+    return rule(private.on_platform(platform, context), *operands, exported=exported)
+
+
+def _by_platform(primitive: Any, parameter: str) -> private.Rule:
+    """For `lax.platform_dependent`: where it has no default branch, the CPU's serves."""
+
+    def lower(context: Any, *operands: Any, **parameters: Any) -> Any:
+        branches = parameters.get(parameter)
+        if branches and None not in branches:
+            parameters[parameter] = tuple(
+                (*each, PLATFORM) if "cpu" in each else each for each in branches
+            )
+        return private.common_rule(primitive)(context, *operands, **parameters)
+
+    return lower
+
+
+_RULES = {
+    # JAX would refuse even one that is dead.
+    private.pure_callback_p: _as_on_cpu(private.common_rule(private.pure_callback_p)),
+    private.call_exported_p: _call_exported,
+    private.platform_index_p: _by_platform(private.platform_index_p, "platforms"),
+    primitives.cond_p: _by_platform(primitives.cond_p, "branches_platforms"),
+}

@@ -1,0 +1,86 @@
+"""Every use of a name that JAX does not make public. An upgrade of JAX starts here."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from jax._src import callback, config, core, dtypes
+from jax._src.export import _export
+from jax._src.interpreters import mlir
+from jax._src.lax import lax
+from jax._src.lax.control_flow import conditionals
+
+Rule = Callable[..., Any]
+
+trace_context = config.trace_context  # The settings that a trace depends on.
+is_eager = core.trace_state_clean  # Whether no transformation is under way.
+call_exported_p = _export.call_exported_p
+platform_index_p = conditionals.platform_index_p
+pure_callback_p = callback.pure_callback_p
+# What `jax.jit` needs as `inline` to inline while tracing. In JAX 0.10, True does that.
+INLINE_EARLY: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
+
+
+def is_jit_disabled() -> bool:
+    return bool(config.disable_jit.value)
+
+
+def weakened(array: jax.Array) -> Any:
+    """The same values, with a type that gives way as a Python scalar's does."""
+    return lax._convert_element_type(array, weak_type=True)
+
+
+def register_array_class(kind: Any, abstract: Callable[[Any], Any]) -> None:
+    """Makes JAX take a class's instances wherever it takes its own arrays."""
+    core.pytype_aval_mappings[kind] = abstract
+    dtypes.register_canonicalize_value_handler(kind, kind.__jax_array__)
+
+
+def common_rule(primitive: Any) -> Rule:
+    """How a primitive is lowered on any platform that has no rule of its own."""
+    return mlir._lowerings[primitive].rule
+
+
+def cpu_only_rules() -> dict[Any, Rule]:
+    """The lowering of each primitive that has one for the CPU, and no common one."""
+    entries = mlir._platform_specific_lowerings["cpu"].items()
+    return {key: entry.rule for key, entry in entries if key not in mlir._lowerings}
+
+
+def on_platform(platform: str, context: Any) -> Any:
+    """The context of a lowering rule, as if the whole module were for another platform."""
+    module = context.module_context.replace(platforms=(platform,))
+    return context.replace(module_context=module, platforms=(platform,))
+
+
+def lower(traced: Any, platform: str, rules: Mapping[Any, Rule]) -> jax.stages.Lowered:
+    """Lowers with `rules` in place of JAX's own, and with every constant inside the module."""
+    parameters = mlir.LoweringParameters(
+        override_lowering_rules=tuple(rules.items()),  # type: ignore[arg-type]
+        hoist_constants_as_args=False,
+    )
+    lowered: jax.stages.Lowered = traced.lower(
+        lowering_platforms=(platform,), _private_parameters=parameters
+    )
+    return lowered
+
+
+def hoisted_constants(lowered: Any) -> list[Any]:
+    """The closed-over arrays that JAX has made the first arguments of @main."""
+    return list(lowered._lowering.const_args)
+
+
+def kept_arguments(lowered: Any) -> set[int]:
+    """Which of the hoisted constants and the leaves @main takes. JAX drops the unused leaves."""
+    return set(lowered._lowering.compile_args["kept_var_idx"])
+
+
+def platforms(lowered: Any) -> tuple[str, ...]:
+    return tuple(lowered._lowering._platforms)
+
+
+def static_text(lowered: Any) -> str:
+    """The module, with sizes in place of the symbols of any exported function that it calls."""
+    if lowered._lowering.compile_args["shape_poly_state"].uses_dim_vars:
+        return str(mlir.refine_polymorphic_shapes(lowered.compiler_ir()))
+    return str(lowered.as_text())

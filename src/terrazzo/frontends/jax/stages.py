@@ -1,0 +1,86 @@
+"""JAX's `Lowered` and `Exported`, as modules whose @main takes the leaves of the arguments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from terrazzo import ir
+from terrazzo.dialects import stablehlo as hlo
+from terrazzo.frontends.jax import private
+from terrazzo.frontends.jax.arrays import described_by
+from terrazzo.frontends.jax.platform import lower_function
+from terrazzo.frontends.jax.tracing import to_plain
+from terrazzo.lowering.entry import main_function
+from terrazzo.support import Error
+from terrazzo.text import parse
+
+
+def module_of(stage: object) -> ir.Operation | str:
+    if isinstance(stage, jax.export.Exported):
+        return private.static_text(_lower_call(stage))
+    if isinstance(stage, jax.stages.Lowered):
+        return _with_declared_arguments(stage)
+    raise Error(
+        f"expected JAX's Lowered or Exported, but got {type(stage).__name__}:"
+        " pass `jax.jit(f).lower(*arguments)`"
+    )
+
+
+def _lower_call(exported: jax.export.Exported) -> jax.stages.Lowered:
+    """JAX itself then applies its calling convention, and picks the platform."""
+    for aval in exported.in_avals:
+        if any(map(jax.export.is_symbolic_dim, aval.shape)):
+            raise Error(
+                f"cannot compile {exported.fun_name}: it takes a {aval}, but shapes must be static:"
+                " use `terrazzo.jit(exported.call)`, which compiles it for each shape"
+            )
+
+    def call(*leaves: Any) -> Any:
+        args, kwargs = jax.tree.unflatten(exported.in_tree, leaves)
+        return exported.call(*args, **kwargs)
+
+    with jax.enable_x64():  # Or the types of a function that was exported so would be narrowed.
+        try:
+            return lower_function(call, [*map(described_by, exported.in_avals)])
+        except (NotImplementedError, ValueError) as refusal:
+            raise Error(f"cannot compile {exported.fun_name}: {refusal}") from refusal
+
+
+def _with_declared_arguments(lowered: jax.stages.Lowered) -> ir.Operation | str:
+    """JAX's @main also takes hoisted constants, and lacks the arguments that it does not use."""
+    if len(platforms := private.platforms(lowered)) > 1:
+        raise Error(
+            f"cannot compile a function that is lowered for {' and '.join(platforms)} at once:"
+            " lower it for one platform, or use `jax.export`"
+        )
+    text, kept = private.static_text(lowered), private.kept_arguments(lowered)
+    constants, leaves = private.hoisted_constants(lowered), jax.tree.leaves(lowered.args_info)
+    if not constants and len(kept) == len(leaves):
+        return text
+    module = parse(text)
+    main = main_function(module)
+    if len(main.body.arguments) != len(kept):
+        raise main.error("has effects, such as a print, and so cannot be compiled")
+    body, taken = main.body, iter(list(main.body.arguments))
+    with ir.before(next(iter(body))):
+        for constant, old in zip(constants, taken, strict=False):
+            value = ir.DenseElements.of(old.shaped, np.asarray(to_plain(constant)))
+            old.replace_uses(hlo.Constant(value).result)
+    for position, type in enumerate(_tensor_types(leaves), len(constants)):
+        new = body.add_argument(type)
+        if position in kept:
+            next(taken).replace_uses(new)
+    for _ in kept:
+        body.erase_argument(0)
+    main.function_type = ir.FunctionType(ir.types_of(body.arguments), main.function_type.results)
+    main.attributes.pop("arg_attrs", None)
+    return module
+
+
+def _tensor_types(leaves: Sequence[Any]) -> tuple[ir.Type, ...]:
+    types = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
+    with jax.enable_x64():
+        text = lower_function(lambda *_: None, types).as_text()
+    return main_function(parse(text)).function_type.inputs
