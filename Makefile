@@ -1,9 +1,10 @@
 # Each target makes the virtual environment that it needs. ARGS goes to the program that it runs.
 PYTHON ?= python3
 BIN := .venv/bin
+NEWEST_JAX := .tools/newest-jax
 RULE_LOG := build/fired-rules.txt
 
-.PHONY: demo test rules docs examples installs bench lint
+.PHONY: demo test test-newest-jax rules docs examples installs bench lint
 
 demo: .venv/has-jax
 	$(BIN)/python examples/transformer_block.py build/demo
@@ -12,6 +13,15 @@ demo: .venv/has-jax
 test: .venv/has-dev
 	mkdir -p build && : >$(RULE_LOG)
 	TERRAZZO_RULE_LOG="$(CURDIR)/$(RULE_LOG)" $(BIN)/pytest -n 2 -ra $(ARGS)
+
+# The newest JAX needs a PYTHON of 3.12 or later. With an older one, pip would pick an older JAX.
+test-newest-jax:
+	$(PYTHON) -c 'import sys; assert sys.version_info >= (3, 12), "set PYTHON to 3.12 or later"'
+	$(PYTHON) -m venv --clear $(NEWEST_JAX)
+	$(NEWEST_JAX)/bin/pip install --quiet --disable-pip-version-check --editable ".[jax]" pytest scipy
+	$(NEWEST_JAX)/bin/pip list --disable-pip-version-check | grep '^jax'
+	$(NEWEST_JAX)/bin/pytest -ra tests/frontends tests/reference/test_against_jax.py $(ARGS)
+	$(NEWEST_JAX)/bin/python examples/transformer_block.py build/demo
 
 # The rules that did not fire in the last `make test`.
 rules: .venv/has-dev
