@@ -170,6 +170,20 @@ def test_a_stage_that_cannot_be_compiled_says_why(make, message):
         terrazzo.compile(make())
 
 
+@pytest.mark.parametrize("device", ["cpu", "reference"])
+@pytest.mark.parametrize("name", ["lgamma", "digamma"])
+def test_the_kernels_that_jax_calls_for_special_functions(name, device):
+    text = f"""func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {{
+      %y = stablehlo.custom_call @cpu_{name}_ffi(%x) : (tensor<3xf32>) -> tensor<3xf32>
+      return %y : tensor<3xf32>
+    }}"""
+    function, x = jax.jit(getattr(lax, name)), np.float32([0.5, 3, 20])
+    for given in text, function.lower(x):
+        np.testing.assert_allclose(terrazzo.compile(given, device)(x)[0], function(x), rtol=1e-5)
+    with pytest.raises(terrazzo.Error, match="needs one tensor of floats"):
+        terrazzo.compile(text.replace("f32", "i32"), device)
+
+
 def test_compiling_text_imports_no_jax():
     script = "import sys, terrazzo; terrazzo.compile('func.func @main() { return }')"
     subprocess.run([sys.executable, "-c", f"{script}; assert 'jax' not in sys.modules"], check=True)

@@ -16,6 +16,7 @@ from terrazzo.dialects.stablehlo.base import (
     sizes_at,
     tensor_of,
 )
+from terrazzo.dialects.stablehlo.calls import CustomCall
 from terrazzo.dialects.stablehlo.contractions import Contraction
 from terrazzo.dialects.stablehlo.elementwise import INEXACT, NUMBER, Binary, Elementwise, Unary
 from terrazzo.text import Parser, Printer
@@ -307,3 +308,23 @@ class IsNegInf(Test, name="chlo.is_neg_inf"):
 
 class Square(Function, name="chlo.square"):
     elements = NUMBER
+
+
+# JAX 0.12 writes these functions as calls to kernels of its own, one for each of its platforms.
+_KERNELS = {
+    f"{platform}_{name}_ffi": function
+    for platform in ("cpu", "cu", "hip")
+    for name, function in (("lgamma", Lgamma), ("digamma", Digamma))
+}
+
+
+def replace_calls_to_functions(module: ir.Operation) -> None:
+    """Replaces each custom call that means one of CHLO's functions with that op."""
+    for call in module.find(CustomCall):
+        if function := _KERNELS.get(call.call_target_name):
+            types = ir.types_of(call.inputs)
+            is_unary = len(types) == 1 and types == ir.types_of(call.outputs)
+            if not is_unary or not tensor_of(FLOAT).test(types[0]):
+                raise call.error("needs one tensor of floats, and one result of the same type")
+            with ir.before(call):
+                call.replace(function(*call.inputs).results)

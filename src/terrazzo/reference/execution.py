@@ -47,6 +47,7 @@ def interpreter(module: ir.Operation) -> Callable[..., list[Array]]:
     for composite in module.find(hlo.Composite):
         composite.replace_with_call()
     inline_all(module)
+    chlo.replace_calls_to_functions(module)
     main = ir.SymbolTables().symbols(module).get("main")
     if not isinstance(main, func.Func):
         raise module.error("has no function @main")

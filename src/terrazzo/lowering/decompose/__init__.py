@@ -15,6 +15,7 @@ In that core:
 """
 
 from terrazzo import ir
+from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import ORDINARY
 from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
@@ -79,6 +80,7 @@ def decompose_stablehlo(module: ir.Operation) -> None:
     """Rewrite StableHLO and CHLO to a few core ops."""
     plumbing.inline_named_functions(module)
     remove_dead_code(module)
+    chlo.replace_calls_to_functions(module)
     plumbing.remove_tuples_and_tokens(module)
     for op in module.walk():
         for value in (*op.operands, *op.results):
