@@ -76,7 +76,7 @@ def test_every_matcher_can_be_written_and_is_in_the_reference(query, name):
         ("any(**{})", "in any():"),
         ("int_range(0, 1.5)", "expected an integer"),
         ("constant(kind=int)", "there is no attribute class 'int'"),
-        ("any()" + "|any()" * 5000, "nests too deeply"),
+        ("any()" + "|any()" * 12000, "nests too deeply"),
         ("any('\udcff')", "not UTF-8"),
     ],
     ids=lambda text: ascii(text[:24]),
