@@ -43,10 +43,14 @@ says. In a module that JAX wrote, the whole window is dropped, as [in JAX](jax.m
 |---|---|
 | `{approximate}` | The exact answer |
 | `lapack_?NAME_ffi`, for {routines} | As in LAPACK, but compiled like any other op |
+| `cpu_lgamma_ffi`, `cpu_digamma_ffi`, and the same for `cu` and `hip` | CHLO's functions |
 | {aliases} | `geqrf` and `orgqr` |
 | {annotations} | Ignored, where the results have the types of the operands |
 
-Any other target is refused. Eigenvectors and singular vectors are unique only up to sign, or up to
+Any other target is refused, unless the call is dead: it has results, none of them reaches a result
+of `@main`, and it lacks `has_side_effect`.
+
+Eigenvectors and singular vectors are unique only up to sign, or up to
 a rotation where values repeat. `cpu` and `vulkan` may choose differently from XLA and `reference`.
 LU, QR, eigenvalues and the SVD do not work in blocks, so they suit small matrices and batches.
 
