@@ -95,7 +95,7 @@ def test_every_form_of_triangular_solve_as_a_lapack_call():
 
 
 def test_large_matrices_are_halved(monkeypatch):
-    monkeypatch.setattr(triangular, "PIECE_ROWS", 2)
+    monkeypatch.setattr(triangular, "BLOCK_ROWS", 2)
     a = positive_definite(2, 11, dtype=np.complex64)
     solve, judge = solves([(0, 1, 1, 1, 0)])
 

@@ -3,9 +3,9 @@
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.build import splat
-from terrazzo.lowering.decompose import tensors
 from terrazzo.passes.target import target_of
 from terrazzo.rewrite import RuleSet, m, rewrite_greedily
+from terrazzo.tensor import Tensor
 
 # Turns after the loop's end are wasted, so a chunk should cost no more than a trip to the host.
 TURNS = 256
@@ -37,12 +37,12 @@ def take_turns_in_chunks(root: hlo.While) -> ir.Operation:
         hlo.Return([hlo.Select(goes_on, *pair).result for pair in zip(new, old, strict=True)])
     end = root.body.terminator
     with ir.before(end):
-        state = [tensors.reshape(argument, [1]) for argument in root.body.arguments]
+        state = [Tensor(argument).flatten().value for argument in root.body.arguments]
         indices = splat(ir.TensorType((TURNS, 1), ir.i32), 0)
         unused = [splat(value.shaped.with_shape((TURNS,)), 0) for value in state]
         numbers = hlo.ScatterDimensionNumbers(
             inserted_window_dims=(0,), scatter_dims_to_operand_dims=(0,), index_vector_dim=1
         )
         chunk = hlo.Scatter(state, indices, unused, numbers, ir.types_of(state), turn)
-        end.operands = [tensors.reshape(output, ()) for output in chunk.outputs]
+        end.operands = [Tensor(output).reshape(()).value for output in chunk.outputs]
     return root

@@ -2,66 +2,46 @@
 
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
-from terrazzo.lowering.decompose.terms import Term
-from terrazzo.lowering.decompose.types import working_type
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.rewrite import RuleSet
+from terrazzo.tensor import Tensor, expands, reduce_mean, reduce_sum
 
 RULES = RuleSet()
 
 
-class _Features:
-    """Takes the tensors of a batch norm between the shape of its data and one number a feature."""
-
-    def __init__(self, op: hlo.BatchNorm) -> None:
-        self._op, self._type = op, op.operand.shaped
-        self.operands = [Term(x).to(working_type(self._type.element)) for x in op.operands]
-
-    def spread(self, x: Term) -> Term:
-        return Term(tensors.spread(x.value, self._type.shape, [self._op.feature_index]))
-
-    def sum(self, x: Term) -> Term:
-        axes = other_dimensions(self._type.rank, [self._op.feature_index])
-        return Term(tensors.reduce(x.value, axes, hlo.Add, 0))
-
-    def average(self, total: Term) -> Term:
-        return total / (self._type.size // self._op.scale.shaped.size)
-
-    def over_deviation(self, x: Term, variance: Term) -> Term:
-        return x / (variance + self._op.epsilon).apply(hlo.Sqrt)
-
-    def normalise(self, centred: Term, scale: Term, offset: Term, variance: Term) -> Term:
-        return centred * self.spread(self.over_deviation(scale, variance)) + self.spread(offset)
-
-    def results(self, *terms: Term) -> list[Value]:
-        return [term.to(self._type.element).value for term in terms]
+def _per_feature(op: hlo.BatchNorm, vector: Tensor) -> Tensor:
+    return vector.broadcast(op.operand.shaped.shape, [op.feature_index])
 
 
-@RULES.rule(m.op(hlo.BatchNormInference))
-def expand_batch_norm_inference(root: hlo.BatchNormInference) -> list[Value]:
-    features = _Features(root)
-    x, scale, offset, mean, variance = features.operands
-    return features.results(features.normalise(x - features.spread(mean), scale, offset, variance))
+def _batch_axes(op: hlo.BatchNorm) -> tuple[int, ...]:
+    return other_dimensions(op.operand.shaped.rank, [op.feature_index])
 
 
-@RULES.rule(m.op(hlo.BatchNormTraining))
-def expand_batch_norm_training(root: hlo.BatchNormTraining) -> list[Value]:
-    features = _Features(root)
-    x, scale, offset = features.operands
-    mean = features.average(features.sum(x))
-    centred = x - features.spread(mean)
-    variance = features.average(features.sum(centred * centred))
-    return features.results(features.normalise(centred, scale, offset, variance), mean, variance)
+@expands(RULES, hlo.BatchNormInference)
+def expand_batch_norm_inference(root: hlo.BatchNorm, *operands: Tensor) -> Tensor:
+    x, scale, offset, mean, variance = (operand.widen() for operand in operands)
+    factor = scale / (variance + root.epsilon).sqrt()
+    y = (x - _per_feature(root, mean)) * _per_feature(root, factor) + _per_feature(root, offset)
+    return y.to(operands[0].element)
 
 
-@RULES.rule(m.op(hlo.BatchNormGrad))
-def expand_batch_norm_grad(root: hlo.BatchNormGrad) -> list[Value]:
-    features = _Features(root)
-    x, scale, mean, variance, gradient = features.operands
-    centred = x - features.spread(mean)
-    total, moment = features.sum(gradient), features.sum(gradient * centred)
-    slope = features.average(moment) / (variance + root.epsilon)
-    rest = gradient - features.spread(features.average(total)) - centred * features.spread(slope)
-    grad_operand = rest * features.spread(features.over_deviation(scale, variance))
-    return features.results(grad_operand, features.over_deviation(moment, variance), total)
+@expands(RULES, hlo.BatchNormTraining)
+def expand_batch_norm_training(root: hlo.BatchNorm, *operands: Tensor) -> list[Tensor]:
+    x, scale, offset = (operand.widen() for operand in operands)
+    mean = reduce_mean(x, _batch_axes(root))
+    centred = x - _per_feature(root, mean)
+    variance = reduce_mean(centred * centred, _batch_axes(root))
+    factor = scale / (variance + root.epsilon).sqrt()
+    y = centred * _per_feature(root, factor) + _per_feature(root, offset)
+    return [result.to(operands[0].element) for result in (y, mean, variance)]
+
+
+@expands(RULES, hlo.BatchNormGrad)
+def expand_batch_norm_grad(root: hlo.BatchNorm, *operands: Tensor) -> list[Tensor]:
+    x, scale, mean, variance, gradient = (operand.widen() for operand in operands)
+    centred, count = x - _per_feature(root, mean), x.size // mean.size
+    total, moment = (reduce_sum(y, _batch_axes(root)) for y in (gradient, gradient * centred))
+    variance += root.epsilon
+    slope = moment / count / variance
+    rest = gradient - _per_feature(root, total / count) - centred * _per_feature(root, slope)
+    results = rest * _per_feature(root, scale / variance.sqrt()), moment / variance.sqrt(), total
+    return [result.to(operands[0].element) for result in results]

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from terrazzo import ir
+from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
 from terrazzo.dialects.stablehlo.base import other_dimensions
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import regions, tensors
-from terrazzo.lowering.decompose.terms import Term
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.lowering.decompose.regions import vectorized
+from terrazzo.rewrite import RuleSet
+from terrazzo.tensor import Tensor, dynamic_index, expands, for_loop, iota, where, wrap
 
 RULES = RuleSet()
 
@@ -22,90 +20,85 @@ def needs_loop(op: ir.Operation) -> bool:
     return any(isinstance(inner, _NOT_SCALAR_CODE) for inner in op.regions[0].block)
 
 
-@RULES.rule(m.op(hlo.Reduce).where(needs_loop))
-def reduce_in_loop(root: hlo.Reduce) -> list[Value]:
-    shape, type = root.outputs[0].shaped.shape, root.inputs[0].shaped
-    order = (*sorted(root.dimensions), *other_dimensions(type.rank, root.dimensions))
-    length = type.size // math.prod(shape)
-    inputs = [tensors.reshape(tensors.transpose(x, order), (length, *shape)) for x in root.inputs]
+@expands(RULES, hlo.Reduce)
+def reduce_in_loop(root: hlo.Reduce, first: Tensor, *_: Tensor) -> list[Tensor] | None:
+    if not needs_loop(root):
+        return None
+    shape = root.outputs[0].shaped.shape
+    order = (*sorted(root.dimensions), *other_dimensions(first.rank, root.dimensions))
+    length = first.size // math.prod(shape)
+    inputs = [x.transpose(order).reshape((length, *shape)) for x in wrap(root.inputs)]
 
-    def step(counter: Value, totals: list[Value]) -> list[Value]:
-        news = [tensors.reshape(tensors.window(x, 0, counter, 1), shape) for x in inputs]
-        return regions.apply(root.body, totals + news)
+    def step(counter: Tensor, *totals: Tensor) -> list[Tensor]:
+        return vectorized(root.body, *totals, *(dynamic_index(x, 0, counter) for x in inputs))
 
-    return tensors.repeat(length, [build.broadcast(x, shape) for x in root.init_values], step)
+    return for_loop(length, step, [init.broadcast(shape) for init in wrap(root.init_values)])
 
 
-@RULES.rule(m.op(hlo.ReduceWindow).where(needs_loop))
-def reduce_windows_in_loop(root: hlo.ReduceWindow) -> list[Value]:
-    shape, window = root.outputs[0].shaped.shape, root.window_dimensions
-    pairs = zip(root.inputs, root.init_values, strict=True)
-    inputs = [tensors.pad_and_dilate(*pair, root.padding, root.base_dilations) for pair in pairs]
+@expands(RULES, hlo.ReduceWindow)
+def reduce_windows_in_loop(root: hlo.ReduceWindow, *_: Tensor) -> list[Tensor] | None:
+    if not needs_loop(root):
+        return None
+    shape, window, inits = (
+        root.outputs[0].shaped.shape,
+        root.window_dimensions,
+        wrap(root.init_values),
+    )
+    padding, dilations = dict(enumerate(root.padding)), dict(enumerate(root.base_dilations))
+    inputs = [x.pad(padding, i, dilations) for x, i in zip(wrap(root.inputs), inits, strict=True)]
 
-    def step(counter: Value, totals: list[Value]) -> list[Value]:
-        news = inputs
+    def step(counter: Tensor, *totals: Tensor) -> list[Tensor]:
+        taps = inputs
         for axis, size in enumerate(window):
-            place = Term(counter) // math.prod(window[axis + 1 :]) % size
-            start = tensors.spread((place * root.window_dilations[axis]).value, (shape[axis],))
-            steps = Term(tensors.iota((shape[axis],), 0, place.element)) * root.window_strides[axis]
-            news = [tensors.take(x, axis, (Term(start) + steps).value) for x in news]
-        return regions.apply(root.body, totals + news)
+            start = counter // math.prod(window[axis + 1 :]) % size * root.window_dilations[axis]
+            places = start + iota([shape[axis]], 0, start.element) * root.window_strides[axis]
+            taps = [tensor.take(x, axis, places) for x in taps]
+        return vectorized(root.body, *totals, *taps)
 
-    initial = [build.broadcast(x, shape) for x in root.init_values]
-    return tensors.repeat(math.prod(window), initial, step)
+    return for_loop(math.prod(window), step, [init.broadcast(shape) for init in inits])
 
 
-@RULES.rule(m.op(hlo.Scatter).where(needs_loop))
-def scatter_in_loop(root: hlo.Scatter) -> list[Value]:
-    targets, *updates = map(_flat, (_targets(root), *root.updates))
+@expands(RULES, hlo.Scatter)
+def scatter_in_loop(root: hlo.Scatter, first: Tensor, *_: Tensor) -> list[Tensor] | None:
+    if not needs_loop(root):
+        return None
+    targets, updates = _targets(root).flatten(), [x.flatten() for x in wrap(root.updates)]
+    combine = tensor.body_of(root.update_computation)
 
-    def step(counter: Value, outputs: list[Value]) -> list[Value]:
-        target = _item(targets, counter)
-        arguments = [_item(x, target) for x in outputs] + [_item(x, counter) for x in updates]
-        applied, skipped = ir.Block(), ir.Block()
-        with ir.at_end(applied):
-            hlo.Return(ir.inline_block(root.update_computation, arguments))
-        with ir.at_end(skipped):
-            hlo.Return(arguments[: len(outputs)])
-        types = ir.types_of(skipped.terminator.operands)
-        news = hlo.If((Term(target) >= 0).value, types, applied, skipped).outputs
-        pairs = zip(outputs, map(_flat, news), strict=True)
-        return [tensors.update(output, 0, target, new) for output, new in pairs]
+    def step(counter: Tensor, *outputs: Tensor) -> list[Tensor]:
+        target = dynamic_index(targets, 0, counter)
+        olds = [dynamic_index(x, 0, target) for x in outputs]
+        news = [dynamic_index(x, 0, counter) for x in updates]
+        totals = tensor.cond(target >= 0, lambda: combine(*olds, *news), lambda: olds)
+        pairs = zip(outputs, totals, strict=True)
+        return [tensor.update_slice(x, 0, target, total.flatten()) for x, total in pairs]
 
-    outputs = tensors.repeat(targets.shaped.size, list(map(_flat, root.inputs)), step)
-    return [tensors.reshape(x, root.inputs[0].shaped.shape) for x in outputs]
+    outputs = for_loop(targets.size, step, [x.flatten() for x in wrap(root.inputs)])
+    return [x.reshape(first.shape) for x in outputs]
 
 
-def _flat(x: Value) -> Value:
-    return tensors.reshape(x, [x.shaped.size])
-
-
-def _item(vector: Value, position: Value) -> Value:
-    return tensors.reshape(tensors.window(vector, 0, position, 1), ())
-
-
-def _targets(op: hlo.Scatter) -> Value:
+def _targets(op: hlo.Scatter) -> Tensor:
     """For each update, its offset in the inputs, or -1 if it falls outside them."""
     numbers, shape = op.scatter_dimension_numbers, op.updates[0].shaped.shape
     starts = dict(zip(numbers.scatter_dims_to_operand_dims, _starts(op), strict=True))
     walked = op.window_axes | op.batching_axes
-    zero = Term(build.splat(ir.TensorType(shape, ir.i64), 0))
+    zero = tensor.full(shape, 0, ir.i64)
     offset, is_outside = zero, zero != 0
     for axis, size in enumerate(op.inputs[0].shaped.shape):
         place = starts.get(axis, zero)
         if axis in walked:
-            place += Term(tensors.iota(shape, walked[axis], ir.i64))
+            place += iota(shape, walked[axis], ir.i64)
         offset, is_outside = offset * size + place, is_outside | (place < 0) | (place >= size)
-    return offset.unless(is_outside, -1).value
+    return where(is_outside, -1, offset)
 
 
-def _starts(op: hlo.Scatter) -> Sequence[Term]:
+def _starts(op: hlo.Scatter) -> Sequence[Tensor]:
     """Each entry of the index vector, for each update."""
     numbers, shape = op.scatter_dimension_numbers, op.updates[0].shaped.shape
-    indices, axis = Term(op.scatter_indices), numbers.index_vector_dim
-    if indices.element is tensors.unsigned(ir.i64):
-        indices = indices.apply(hlo.Minimum, 2**62)  # Still outside, and never negative.
-    wide = indices.to(ir.i64).value
-    entries = tensors.unstack(wide, axis) if axis < wide.shaped.rank else [wide]
+    indices, axis = Tensor(op.scatter_indices), numbers.index_vector_dim
+    if indices.element is tensor.unsigned_type(ir.i64):
+        indices = indices.minimum(2**62)  # Still outside, and never negative.
+    wide = indices.to(ir.i64)
+    entries = tensor.unstack(wide, axis) if axis < wide.rank else [wide]
     scattered = other_dimensions(len(shape), numbers.update_window_dims)
-    return [Term(tensors.spread(entry, shape, scattered)) for entry in entries]
+    return [entry.broadcast(shape, scattered) for entry in entries]

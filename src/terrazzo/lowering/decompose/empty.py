@@ -1,17 +1,22 @@
 """Rules that take empty tensors out of a program."""
 
-from terrazzo import ir
+from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
 from terrazzo.dialects.stablehlo.base import Checked
+from terrazzo.dialects.stablehlo.build import loop_without
 from terrazzo.ir import Value
 from terrazzo.rewrite import RuleSet, m
+from terrazzo.tensor import Tensor, Window, expands, wrap
 
 RULES = RuleSet()
 
 
 def _is_empty(value: Value) -> bool:
     return value.shaped.size == 0
+
+
+def _zeros_like(value: Value) -> Value:
+    return Tensor(value).like(0).value
 
 
 _EMPTY = m.any().where(_is_empty)
@@ -21,13 +26,13 @@ _EMPTY = m.any().where(_is_empty)
 def fold_empty_results(root: ir.Operation) -> list[Value] | None:
     if isinstance(root, hlo.Constant) or not root.results or not all(map(_is_empty, root.results)):
         return None
-    return [build.splat(result.shaped, 0) for result in root.results] if ir.is_pure(root) else None
+    return list(map(_zeros_like, root.results)) if ir.is_pure(root) else None
 
 
 @RULES.rule(m.op(hlo.While))
 def drop_empty_carried_values(root: hlo.While) -> list[Value] | None:
     empty = {output.index for output in root.outputs if _is_empty(output)}
-    return build.loop_without(root, empty) if empty else None
+    return loop_without(root, empty) if empty else None
 
 
 @RULES.rule(m.op(hlo.If))
@@ -39,57 +44,52 @@ def drop_empty_branch_results(root: hlo.If) -> list[Value] | None:
         end.operands = [end.operands[output.index] for output in kept]
     smaller = hlo.If(root.pred, ir.types_of(kept), *(region.take() for region in root.regions))
     replacements = dict(zip(kept, smaller.outputs, strict=True))
-    return [replacements.get(output) or build.splat(output.shaped, 0) for output in root.outputs]
+    return [replacements.get(output) or _zeros_like(output) for output in root.outputs]
 
 
-@RULES.rule(m.op(hlo.Reduce))
-def reduce_nothing(root: hlo.Reduce) -> list[Value] | None:
-    if not _is_empty(root.inputs[0]):
+@expands(RULES, hlo.Reduce)
+def reduce_nothing(root: hlo.Reduce, first: Tensor, *_: Tensor) -> list[Tensor] | None:
+    if first.size != 0:
         return None
-    return [
-        build.broadcast(build.convert(init, output.shaped.element), output.shaped.shape)
-        for init, output in zip(root.init_values, root.outputs, strict=True)
-    ]
+    pairs = zip(wrap(root.init_values), wrap(root.outputs), strict=True)
+    return [init.to(output.element).broadcast(output.shape) for init, output in pairs]
 
 
-@RULES.rule(m.op(hlo.ReduceWindow))
-def reduce_windows_of_padding(root: hlo.ReduceWindow) -> hlo.ReduceWindow | None:
+@expands(RULES, hlo.ReduceWindow)
+def reduce_windows_of_padding(
+    root: hlo.ReduceWindow, first: Tensor, *_: Tensor
+) -> list[Tensor] | None:
     """Over an empty input, each window is full of initial values, which need not be neutral."""
-    if not _is_empty(root.inputs[0]):
+    if first.size != 0:
         return None
-    counts, window = root.outputs[0].shaped.shape, root.window_dimensions
-    shape = tuple(count + size - 1 for count, size in zip(counts, window, strict=True))
-    inputs = [build.broadcast(init, shape) for init in root.init_values]
-    types = ir.types_of(root.outputs)
-    return hlo.ReduceWindow(inputs, root.init_values, window, types, root.regions[0].take())
+    outputs, window = wrap(root.outputs), root.window_dimensions
+    inits = [x.to(y.element) for x, y in zip(wrap(root.init_values), outputs, strict=True)]
+    shape = [count + size - 1 for count, size in zip(outputs[0].shape, window, strict=True)]
+    inputs, windows = [x.broadcast(shape) for x in inits], dict(enumerate(map(Window, window)))
+    return tensor.Reducer(inits, tensor.body_of(root.body)).reduce_windows(inputs, windows)
 
 
 @RULES.rule(m.commutative(hlo.Contraction, _EMPTY, m.any()))
 def contract_nothing(root: hlo.Contraction) -> Value:
-    return build.splat(root.result.shaped, 0)
+    return _zeros_like(root.result)
 
 
-@RULES.rule(m.op(hlo.Concatenate))
-def drop_empty_pieces(root: hlo.Concatenate) -> Value | None:
-    pieces = [input for input in root.inputs if not _is_empty(input)]
-    if len(pieces) == 1:
-        return pieces[0]
-    if len(pieces) == len(root.inputs):
+@expands(RULES, hlo.Concatenate)
+def drop_empty_pieces(root: hlo.Concatenate, *pieces: Tensor) -> Tensor | None:
+    kept = [piece for piece in pieces if piece.size != 0]
+    return tensor.concatenate(kept, root.dimension) if len(kept) < max(len(pieces), 2) else None
+
+
+@expands(RULES, hlo.Pad)
+def pad_nothing(root: hlo.Pad, x: Tensor, fill: Tensor) -> Tensor | None:
+    return fill.broadcast(root.result.shaped.shape) if x.size == 0 else None
+
+
+@expands(RULES, hlo.Scatter)
+def scatter_nothing(root: hlo.Scatter, *operands: Tensor) -> list[Tensor] | None:
+    if operands[-1].size != 0:
         return None
-    return hlo.Concatenate(pieces, root.dimension, root.result.type).result
-
-
-@RULES.rule(m.op(hlo.Pad, _EMPTY, m.any()))
-def pad_nothing(root: hlo.Pad) -> Value:
-    return build.broadcast(root.padding_value, root.result.shaped.shape)
-
-
-@RULES.rule(m.op(hlo.Scatter))
-def scatter_nothing(root: hlo.Scatter) -> list[Value] | None:
-    if not _is_empty(root.updates[0]):
-        return None
-    pairs = zip(root.inputs, root.outputs, strict=True)
-    return [build.convert(input, output.shaped.element) for input, output in pairs]
+    return [x.to(output.shaped.element) for x, output in zip(operands, root.outputs, strict=False)]
 
 
 @RULES.rule(m.op(hlo.DynamicUpdateSlice))

@@ -2,54 +2,44 @@
 
 from math import inf, nan
 
-from terrazzo import ir
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo.base import COMPLEX, bit_width
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
-from terrazzo.lowering.decompose.terms import Term, is_infinite, is_nan
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.dialects.stablehlo.base import bit_width
+from terrazzo.rewrite import RuleSet
+from terrazzo.tensor import Tensor, expands, unsigned_type, where
 
 RULES = RuleSet()
 
 
-@RULES.rule(m.op(chlo.Conj))
-def negate_imaginary_part(root: chlo.Conj) -> Value:
-    z = Term(root.operand)
-    if not COMPLEX.test(z.element):
-        return z.value
-    return z.apply(hlo.Real).apply(hlo.Complex, -z.apply(hlo.Imag)).value
+@expands(RULES, chlo.Conj)
+def negate_imaginary_part(root: chlo.Conj, z: Tensor) -> Tensor:
+    return z.real().apply(hlo.Complex, -z.imag()) if z.is_complex else z
 
 
-@RULES.rule(m.op((chlo.IsInf, chlo.IsPosInf, chlo.IsNegInf)))
-def compare_with_infinity(root: chlo.Test) -> Value:
-    x = Term(root.operand)
+@expands(RULES, chlo.IsInf, chlo.IsPosInf, chlo.IsNegInf)
+def compare_with_infinity(root: chlo.Test, x: Tensor) -> Tensor:
     if isinstance(root, chlo.IsInf):
-        return is_infinite(x).value
-    return (x == (inf if isinstance(root, chlo.IsPosInf) else -inf)).value
+        return x.is_infinite()
+    return x == (inf if isinstance(root, chlo.IsPosInf) else -inf)
 
 
-@RULES.rule(m.op(chlo.NextAfter))
-def step_bits(root: chlo.NextAfter) -> Value:
+@expands(RULES, chlo.NextAfter)
+def step_bits(root: chlo.NextAfter, x: Tensor, goal: Tensor) -> Tensor:
     """It compares integers, since a device may read a subnormal as zero."""
-    x, goal = Term(root.lhs), Term(root.rhs)
     sign = -(1 << bit_width(x.element) - 1)
-    here, there = ((b := y.bits()).unless(b < 0, sign - b) for y in (x, goal))
+    here, there = (where(bits < 0, sign - bits, bits) for bits in (x.bits(), goal.bits()))
     is_outwards = (here < there) == (here > 0)
-    bits = (x.bits() - 1).unless(is_outwards, x.bits() + 1)
-    bits = bits.unless(here == 0, (goal.bits() & sign) | 1).unless(here == there, goal.bits())
-    return bits.bitcast(x.element).unless(is_nan(x) | is_nan(goal), nan).value
+    bits = where(is_outwards, x.bits() + 1, x.bits() - 1)
+    bits = where(here == there, goal.bits(), where(here == 0, (goal.bits() & sign) | 1, bits))
+    return where(x.is_nan() | goal.is_nan(), nan, bits.bitcast(x.element))
 
 
-@RULES.rule(m.op(chlo.Mulhi))
-def multiply_halves(root: chlo.Mulhi) -> Value:
+@expands(RULES, chlo.Mulhi)
+def multiply_halves(root: chlo.Mulhi, x: Tensor, y: Tensor) -> Tensor:
     """No wider type is needed. Read as unsigned, a negative factor is 2^width too large."""
-    x, y, element = Term(root.lhs), Term(root.rhs), root.result.shaped.element
-    assert isinstance(element, ir.IntegerType)
-    half = element.width // 2
-    a, b, mask = x.to(tensors.unsigned(element)), y.to(tensors.unsigned(element)), (1 << half) - 1
+    half, unsigned = bit_width(x.element) // 2, unsigned_type(x.element)
+    a, b, mask = x.to(unsigned), y.to(unsigned), (1 << half) - 1
     first = (a >> half) * (b & mask) + ((a & mask) * (b & mask) >> half)
     second = (a & mask) * (b >> half) + (first & mask)
-    high = ((a >> half) * (b >> half) + (first >> half) + (second >> half)).to(element)
-    return (high if element.is_unsigned else high - y.unless(x >= 0, 0) - x.unless(y >= 0, 0)).value
+    high = ((a >> half) * (b >> half) + (first >> half) + (second >> half)).to(x.element)
+    return high if x.element is unsigned else high - where(x < 0, y, 0) - where(y < 0, x, 0)

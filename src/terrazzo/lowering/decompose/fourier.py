@@ -13,14 +13,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from terrazzo import ir
+from terrazzo import tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
-from terrazzo.dialects.stablehlo.base import Shape
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
-from terrazzo.lowering.decompose.terms import Term
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.rewrite import RuleSet
+from terrazzo.tensor import Tensor, expands, where
 
 RULES = RuleSet()
 
@@ -34,43 +30,39 @@ LONGEST_AXIS = 2**25
 Numbers = NDArray[np.complex128]
 
 
-@RULES.rule(m.op(hlo.Fft))
-def fft_to_products(root: hlo.Fft) -> Value:
+@expands(RULES, hlo.Fft)
+def fft_to_products(root: hlo.Fft, x: Tensor) -> Tensor:
     if max(root.fft_length) > LONGEST_AXIS:
         raise root.error(f"cannot transform an axis of more than {LONGEST_AXIS:,} elements")
-    kind, rank = root.fft_type, root.operand.shaped.rank
-    sign, axes = (1 if kind.startswith("I") else -1), range(rank - len(root.fft_length), rank)
-    parts = [root.operand]
-    if kind != "RFFT":
-        parts = [hlo.Real(root.operand).result, hlo.Imag(root.operand).result]
-    if kind == "IRFFT":
+    sign = 1 if root.fft_type.startswith("I") else -1
+    axes = range(x.rank - len(root.fft_length), x.rank)
+    parts = [x.real(), x.imag()] if x.is_complex else [x]
+    if root.fft_type == "IRFFT":
         for axis in axes[:-1]:
             parts = _along(parts, axis, sign)
         whole = [_one_sided(part, root.fft_length[-1]) for part in parts]
         return _along(whole, axes[-1], sign, count=1)[0]
     for axis in reversed(axes):
         kept = root.result.shaped.shape[axis]
-        parts = [tensors.cut(part, axis, 0, kept) for part in _along(parts, axis, sign)]
-    return hlo.Complex(*parts).result
+        parts = [part.slice(axis, 0, kept) for part in _along(parts, axis, sign)]
+    return parts[0].apply(hlo.Complex, parts[1])
 
 
-def _one_sided(half: Value, length: int) -> Value:
+def _one_sided(half: Tensor, length: int) -> Tensor:
     """A frequency and its mirror image add up to twice the real part of either."""
-    type, axis = half.shaped, half.shaped.rank - 1
-    frequency = Term(tensors.iota(type.shape, axis))
-    weighted = (Term(half) * 2).unless((frequency == 0) | (frequency * 2 == length), Term(half))
-    zero = tensors.scalar(0, type.element)
-    return tensors.pad(weighted.value, zero, axis, 0, length - type.shape[axis])
+    frequency = tensor.iota(half.shape, half.rank - 1)
+    weighted = where((frequency == 0) | (frequency * 2 == length), half, half * 2)
+    return weighted.pad({half.rank - 1: (0, length - half.shape[-1])})
 
 
-def _along(parts: list[Value], axis: int, sign: int, count: int = 2) -> list[Value]:
+def _along(parts: list[Tensor], axis: int, sign: int, count: int = 2) -> list[Tensor]:
     """The first `count` parts of the transform along one axis."""
-    shape = parts[0].shaped.shape
+    shape = parts[0].shape
     length, flat = shape[axis], (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
-    signal = tensors.stack([tensors.reshape(part, flat) for part in parts], 1)
+    signal = tensor.stack([part.reshape(flat) for part in parts], 1)
     transform = _stockham if max(_primes(length), default=1) <= LARGEST_RADIX else _bluestein
     spectrum = transform(signal, sign, 1 / length if sign > 0 else 1, count)
-    return [tensors.reshape(part, shape) for part in tensors.unstack(spectrum, 1)]
+    return [part.reshape(shape) for part in tensor.unstack(spectrum, 1)]
 
 
 # --- Planning ---
@@ -111,52 +103,44 @@ def _root_table(rows: int, columns: int, order: int, sign: int) -> Numbers:
 # --- Steps ---
 
 
-def _stockham(signal: Value, sign: int, scale: float, count: int) -> Value:
-    batch, _, length, inner = signal.shaped.shape
+def _stockham(signal: Tensor, sign: int, scale: float, count: int) -> Tensor:
+    batch, _, length, inner = signal.shape
     *radices, last = _radices(length)
     rest = length
     for radix in radices:
         rest //= radix
         summed = _multiply(_root_table(radix, radix, radix, sign), signal, 2)
-        digits = tensors.reshape(summed, (batch, 2, radix, rest, length * inner // (radix * rest)))
+        digits = summed.reshape((batch, 2, radix, rest, length * inner // (radix * rest)))
         twiddled = _scaled(digits, _root_table(radix, rest, radix * rest, sign))
-        signal = tensors.transpose(twiddled, (0, 1, 3, 2, 4))
+        signal = twiddled.move_axis(2, 3)
     summed = _multiply(_root_table(last, last, last, sign) * scale, signal, count)
-    return tensors.reshape(summed, (batch, count, length, inner))
+    return summed.reshape((batch, count, length, inner))
 
 
-def _bluestein(signal: Value, sign: int, scale: float, count: int) -> Value:
+def _bluestein(signal: Tensor, sign: int, scale: float, count: int) -> Tensor:
     """2 j k is j² + k² - (k - j)², so the sum is a convolution between two chirps."""
-    length, zero = signal.shaped.shape[2], tensors.scalar(0, signal.shaped.element)
+    _, parts, length, _ = signal.shape
     size = _smooth_length(2 * length - 1)
     chirp = _roots(sign * (np.arange(length) ** 2 % (2 * length)), 2 * length)
     taps = np.concatenate([chirp, np.zeros(size - 2 * length + 1), chirp[:0:-1]]).conj()
-    signal = tensors.pad(signal, zero, 1, 0, 2 - signal.shaped.shape[1])
-    signal = tensors.pad(_scaled(signal, chirp), zero, 2, 0, size - length)
+    signal = _scaled(signal.pad({1: (0, 2 - parts)}), chirp).pad({2: (0, size - length)})
     spectrum = _scaled(_stockham(signal, -1, 1, 2), np.fft.fft(taps))
-    convolved = tensors.cut(_stockham(spectrum, 1, scale / size, 2), 2, 0, length)
-    return tensors.cut(_scaled(convolved, chirp), 1, 0, count)
+    convolved = _stockham(spectrum, 1, scale / size, 2).slice(2, 0, length)
+    return _scaled(convolved, chirp).slice(1, 0, count)
 
 
-def _multiply(matrix: Numbers, signal: Value, count: int) -> Value:
+def _multiply(matrix: Numbers, signal: Tensor, count: int) -> Tensor:
     """A matrix times the leading digit. Its shape is (batch, `count` times the radix, the rest)."""
-    (batch, parts, *_), radix = signal.shaped.shape, len(matrix)
+    (batch, parts, *_), radix = signal.shape, len(matrix)
     real = np.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])
-    real = real[: count * radix, : parts * radix]
-    columns = signal.shaped.size // (batch * parts * radix)
-    factor = _table(real, signal.shaped.element, (batch, *real.shape), 1)
-    return tensors.matmul(factor, tensors.reshape(signal, (batch, parts * radix, columns)))
+    factor = tensor.constant(real[: count * radix, : parts * radix], signal.element)
+    columns = signal.size // (batch * parts * radix)
+    return tensor.matmul(factor, signal.reshape((batch, parts * radix, columns)))
 
 
-def _scaled(signal: Value, factors: Numbers) -> Value:
-    """Times complex numbers that vary along the dimensions just after the parts."""
-    element, shape = signal.shaped.element, signal.shaped.shape
-    straight = Term(_table(factors.real, element, shape, 2))
-    crossed = Term(_table(np.stack([-factors.imag, factors.imag]), element, shape, 1))
-    return (Term(signal) * straight + Term(hlo.Reverse(signal, [1]).result) * crossed).value
-
-
-def _table(numbers: NDArray[np.float64], element: ir.Type, shape: Shape, first: int) -> Value:
-    """A constant, broadcast to a shape. Its own dimensions begin at `first`."""
-    constant = build.splat(ir.TensorType(numbers.shape, element), numbers)
-    return tensors.spread(constant, shape, range(first, first + numbers.ndim))
+def _scaled(signal: Tensor, factors: Numbers) -> Tensor:
+    """Times complex numbers that vary along the axes just after the parts."""
+    axes = range(1, 2 + factors.ndim)
+    straight = tensor.constant(factors.real, signal.element).broadcast(signal.shape, axes[1:])
+    crossed = tensor.constant(np.stack([-factors.imag, factors.imag]), signal.element)
+    return signal * straight + signal.reverse(1) * crossed.broadcast(signal.shape, axes)

@@ -1,19 +1,24 @@
 """CHLO's composite functions, as formulas that neither cancel nor overflow early."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 
 from terrazzo import ir
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.decompose.generated import erf_inv as fit
-from terrazzo.lowering.decompose.terms import HUGE, ONE_SIDED, Term, polynomial
-from terrazzo.lowering.decompose.types import working_type
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.rewrite import RuleSet
+from terrazzo.tensor import Tensor, expands, where
 
 RULES = RuleSet()
 
-Formula = Callable[..., Term]
+# Above this, exp(-x) is lost beside exp(x), even in f64.
+ONE_SIDED = 20.0
+# Above this, 1 is lost beside x * x, even in f64.
+HUGE = 2.0**28
+
+Formula = Callable[..., Tensor]
 
 
 def defines(
@@ -22,103 +27,109 @@ def defines(
     """Makes a formula a rule for real operands. That of an odd function sees only magnitudes."""
 
     def add_rule(formula: Formula) -> Formula:
-        @rules.rule(m.op(kind), name=f"expand_{formula.__name__}")
-        def expand(root: hlo.Elementwise) -> ir.Value | None:
-            element = root.result.shaped.element
-            if not isinstance(element, ir.FloatType):
+        def expand(root: hlo.Elementwise, *operands: Tensor) -> Tensor | None:
+            if not operands[0].is_float:
                 return None
-            x, *others = (Term(operand).to(working_type(element)) for operand in root.operands)
+            x, *others = (operand.widen() for operand in operands)
             y = formula(abs(x)) * x.apply(hlo.Sign) if is_odd else formula(x, *others)
-            return y.to(element).value
+            return y.to(operands[0].element)
 
+        expand.__name__ = f"expand_{formula.__name__}"
+        expands(rules, kind)(expand)
         return formula
 
     return add_rule
 
 
-@RULES.rule(m.op(chlo.Square))
-def expand_square(root: chlo.Square) -> hlo.Multiply:
-    return hlo.Multiply(root.operand, root.operand)
+def polynomial(coefficients: Sequence[float], x: Tensor) -> Tensor:
+    """The coefficients start with that of the highest power."""
+    first, *rest = coefficients
+    return reduce(lambda total, coefficient: total * x + coefficient, rest, x.like(first))
+
+
+@expands(RULES, chlo.Square)
+def expand_square(root: chlo.Square, x: Tensor) -> Tensor:
+    return x * x
 
 
 @defines(RULES, chlo.Sinh, is_odd=True)
-def sinh(x: Term) -> Term:
+def sinh(x: Tensor) -> Tensor:
     """exp(x) overflows before its half does, so for a large x that comes from exp(x / 2)."""
     is_large = x > ONE_SIDED
-    excess = x.unless(is_large, x * 0.5).apply(hlo.ExponentialMinusOne)
+    excess = where(is_large, x * 0.5, x).expm1()
     power = excess + 1
-    return ((excess + excess / power) * 0.5).unless(is_large, power * 0.5 * power)
+    return where(is_large, power * 0.5 * power, (excess + excess / power) * 0.5)
 
 
 @defines(RULES, chlo.Cosh)
-def cosh(x: Term) -> Term:
+def cosh(x: Tensor) -> Tensor:
     x = abs(x)
     is_large = x > ONE_SIDED
-    power = x.unless(is_large, x * 0.5).apply(hlo.Exponential)
+    power = where(is_large, x * 0.5, x).exp()
     half = power * 0.5
-    return (half + 0.5 / power).unless(is_large, half * power)
+    return where(is_large, half * power, half + 0.5 / power)
 
 
-def _one_minus_square(x: Term) -> Term:
+def _one_minus_square(x: Tensor) -> Tensor:
     """As a product, it keeps its digits near 1 and -1."""
     return (1 - x) * (x + 1)
 
 
 @defines(RULES, chlo.Asin)
-def asin(x: Term) -> Term:
-    return x.apply(hlo.Atan2, _one_minus_square(x).apply(hlo.Sqrt))
+def asin(x: Tensor) -> Tensor:
+    return x.atan2(_one_minus_square(x).sqrt())
 
 
 @defines(RULES, chlo.Acos)
-def acos(x: Term) -> Term:
-    return _one_minus_square(x).apply(hlo.Sqrt).apply(hlo.Atan2, x)
+def acos(x: Tensor) -> Tensor:
+    return _one_minus_square(x).sqrt().atan2(x)
 
 
 @defines(RULES, chlo.Atan)
-def atan(x: Term) -> Term:
-    return x.apply(hlo.Atan2, 1)
+def atan(x: Tensor) -> Tensor:
+    return x.atan2(1)
 
 
-def _log_of_sum(x: Term, excess: Term) -> Term:
+def _log_of_sum(x: Tensor, excess: Tensor) -> Tensor:
     """log(1 + excess), for a sum that tends to 2x. For a huge x, `excess` may have overflowed."""
     is_huge = x > HUGE
-    log = excess.unless(is_huge, x - 1).apply(hlo.LogPlusOne)
-    return log.unless(is_huge, log + math.log(2))
+    log = where(is_huge, x - 1, excess).log1p()
+    return where(is_huge, log + math.log(2), log)
 
 
 @defines(RULES, chlo.Asinh, is_odd=True)
-def asinh(x: Term) -> Term:
+def asinh(x: Tensor) -> Tensor:
     square = x * x
-    return _log_of_sum(x, x + square / ((square + 1).apply(hlo.Sqrt) + 1))
+    return _log_of_sum(x, x + square / ((square + 1).sqrt() + 1))
 
 
 @defines(RULES, chlo.Acosh)
-def acosh(x: Term) -> Term:
+def acosh(x: Tensor) -> Tensor:
     above = x - 1
-    log = _log_of_sum(x, above + (above * (x + 1)).apply(hlo.Sqrt))
-    return log.unless(x < 1, math.nan)
+    log = _log_of_sum(x, above + (above * (x + 1)).sqrt())
+    return where(x < 1, math.nan, log)
 
 
 @defines(RULES, chlo.Atanh, is_odd=True)
-def atanh(x: Term) -> Term:
-    return ((x + x) / (1 - x)).apply(hlo.LogPlusOne) * 0.5
+def atanh(x: Tensor) -> Tensor:
+    return ((x + x) / (1 - x)).log1p() * 0.5
 
 
 @defines(RULES, chlo.ErfInv, is_odd=True)
-def erf_inv(x: Term) -> Term:
+def erf_inv(x: Tensor) -> Tensor:
     """erf_inv(x) / x is smooth in -log(1 - x * x) at the centre, and in its root in the tail."""
-    depth = -_one_minus_square(x).apply(hlo.Log)
+    depth = -_one_minus_square(x).log()
     centre = polynomial(fit.CENTRE, depth - fit.CENTRE_ORIGIN)
-    tail = polynomial(fit.TAIL, depth.apply(hlo.Sqrt) - fit.TAIL_ORIGIN)
-    y = centre.unless(depth > fit.TAIL_START, tail) * x
+    tail = polynomial(fit.TAIL, depth.sqrt() - fit.TAIL_ORIGIN)
+    y = where(depth > fit.TAIL_START, tail, centre) * x
     if x.element is ir.f64:
         y = _refine_erf_inv(x, y)
-    return y.unless(x == 1, math.inf)
+    return where(x == 1, math.inf, y)
 
 
-def _refine_erf_inv(x: Term, y: Term) -> Term:
+def _refine_erf_inv(x: Tensor, y: Tensor) -> Tensor:
     """One step of Halley's method, which triples the digits that the polynomials give."""
-    miss = (y.apply(chlo.Erf) - x).unless(x > 0.5, (1 - x) - y.apply(chlo.Erfc))
-    step = miss * (y * y).apply(hlo.Exponential) * (math.sqrt(math.pi) / 2)
+    miss = where(x > 0.5, (1 - x) - y.apply(chlo.Erfc), y.apply(chlo.Erf) - x)
+    step = miss * (y * y).exp() * (math.sqrt(math.pi) / 2)
     # Near zero the function is linear, and a device may flush a subnormal `miss`.
-    return (y - step / (y * step + 1)).unless(x < 1 / HUGE, x * (math.sqrt(math.pi) / 2))
+    return where(x < 1 / HUGE, x * (math.sqrt(math.pi) / 2), y - step / (y * step + 1))

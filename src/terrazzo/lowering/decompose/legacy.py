@@ -3,48 +3,42 @@
 from collections.abc import Container
 
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.rewrite import RuleSet
+from terrazzo.tensor import Tensor, dot, expands, reduce_sum, take
 
 RULES = RuleSet()
 
 
-@RULES.rule(m.op(hlo.Broadcast))
-def broadcast_in_last_dimensions(root: hlo.Broadcast) -> Value:
-    shape = root.result.shaped.shape
-    return tensors.spread(root.operand, shape, range(len(root.broadcast_sizes), len(shape)))
+@expands(RULES, hlo.Broadcast)
+def broadcast_in_last_dimensions(root: hlo.Broadcast, x: Tensor) -> Tensor:
+    return x.broadcast(root.result.shaped.shape)
 
 
-@RULES.rule(m.op(hlo.TorchIndexSelect))
-def index_select_to_gather(root: hlo.TorchIndexSelect) -> Value:
-    return tensors.take(root.operand, root.axis, root.index, root.batch_rank)
+@expands(RULES, hlo.TorchIndexSelect)
+def index_select_to_gather(root: hlo.TorchIndexSelect, x: Tensor, index: Tensor) -> Tensor:
+    return take(x, root.axis, index, root.batch_rank)
 
 
-def _summed(x: Value, letters: str, kept: Container[str]) -> tuple[Value, str]:
+def _summed(x: Tensor, letters: str, kept: Container[str]) -> tuple[Tensor, str]:
     """Sums over the letters that are not kept."""
     axes = [axis for axis, letter in enumerate(letters) if letter not in kept]
-    total = tensors.reduce(x, axes, hlo.Add, 0) if axes else x
-    return total, "".join(letter for letter in letters if letter in kept)
+    return reduce_sum(x, axes), "".join(letter for letter in letters if letter in kept)
 
 
-@RULES.rule(m.op(hlo.UnaryEinsum))
-def unary_einsum_to_reduce(root: hlo.UnaryEinsum) -> Value:
+@expands(RULES, hlo.UnaryEinsum)
+def unary_einsum_to_reduce(root: hlo.UnaryEinsum, x: Tensor) -> Tensor:
     letters, output = root.subscripts
-    x, letters = _summed(build.convert(root.operand, root.result.shaped.element), letters, output)
-    return tensors.transpose(x, list(map(letters.index, output)))
+    x, letters = _summed(x.to(root.result.shaped.element), letters, output)
+    return x.transpose(list(map(letters.index, output)))
 
 
-@RULES.rule(m.op(hlo.Einsum))
-def einsum_to_dot_general(root: hlo.Einsum) -> Value:
-    (left, right, output), type = root.subscripts, root.result.shaped
-    lhs, left = _summed(build.convert(root.lhs, type.element), left, right + output)
-    rhs, right = _summed(build.convert(root.rhs, type.element), right, left + output)
+@expands(RULES, hlo.Einsum)
+def einsum_to_dot_general(root: hlo.Einsum, lhs: Tensor, rhs: Tensor) -> Tensor:
+    (left, right, output), element = root.subscripts, root.result.shaped.element
+    lhs, left = _summed(lhs.to(element), left, right + output)
+    rhs, right = _summed(rhs.to(element), right, left + output)
     batch = [letter for letter in output if letter in left and letter in right]
     summed = [letter for letter in left if letter not in output]
-    axes = (tuple(map(side.index, some)) for some in (batch, summed) for side in (left, right))
+    pairs = ([(left.index(x), right.index(x)) for x in letters] for letters in (summed, batch))
     order = batch + [letter for letter in left + right if letter not in batch + summed]
-    shape = tuple(type.shape[output.index(letter)] for letter in order)
-    product = hlo.DotGeneral(lhs, rhs, hlo.DotDimensionNumbers(*axes), type.with_shape(shape))
-    return tensors.transpose(product.result, list(map(order.index, output)))
+    return dot(lhs, rhs, *pairs).transpose(list(map(order.index, output)))

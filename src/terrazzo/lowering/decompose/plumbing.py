@@ -1,12 +1,10 @@
 """Takes out what computes nothing: composites' wrappers, tuples, tokens and annotations."""
 
-from terrazzo import ir
+from terrazzo import ir, tensor
 from terrazzo.dialects import sdy
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
 from terrazzo.dialects.stablehlo.base import TOKEN
 from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
 from terrazzo.passes.inline import inline_all
 from terrazzo.rewrite import RuleSet, m
 
@@ -28,7 +26,7 @@ def drop_annotating_call(root: hlo.CustomCall) -> tuple[Value, ...] | None:
 @RULES.rule(m.op(hlo.ProcessId))
 def fold_process_id(root: hlo.ProcessId) -> Value:
     root.check_alone()
-    return tensors.scalar(0, root.result.shaped.element)
+    return tensor.scalar(0, root.result.shaped.element).value
 
 
 def inline_named_functions(module: ir.Operation) -> None:
@@ -46,11 +44,12 @@ def inline_named_functions(module: ir.Operation) -> None:
 
 
 def _start_of_sort(call: hlo.CustomCall, asked: hlo.ApproxTopK) -> list[Value]:
-    axis, body = asked.axis, ir.Block(asked.comparator.function_type.inputs)
-    with ir.at_end(body):
-        hlo.Return(ir.inline_block(asked.comparator.body, body.arguments))
-    whole = hlo.Sort(asked.inputs, ir.types_of(asked.inputs), body, axis)
-    return [tensors.cut(x, axis, 0, call.outputs[0].shaped.shape[axis]) for x in whole.outputs]
+    comparator, count = (
+        tensor.body_of(asked.comparator.body),
+        call.outputs[0].shaped.shape[asked.axis],
+    )
+    whole = tensor.sort(tensor.wrap(asked.inputs), asked.axis, lambda *xs: comparator(*xs)[0])
+    return [x.slice(asked.axis, 0, count).value for x in whole]
 
 
 def remove_tuples_and_tokens(module: ir.Operation) -> None:
@@ -61,7 +60,7 @@ def remove_tuples_and_tokens(module: ir.Operation) -> None:
             op.replace([op.operand.op.operands[op.index]])
         elif isinstance(op, hlo.CreateToken | hlo.AfterAll):
             with ir.before(op):
-                op.replace([build.splat(_NOTHING, 0)])
+                op.replace([tensor.full(_NOTHING.shape, 0, _NOTHING.element).value])
         elif isinstance(op, hlo.While | hlo.Conditional | hlo.OptimizationBarrier):
             arguments = [value for region in op.regions for value in region.block.arguments]
             for token in filter(_is_plumbing, (*op.results, *arguments)):

@@ -1,52 +1,44 @@
 """The rule for `select_and_scatter`, which is the gradient of pooling."""
 
-import operator
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from terrazzo import ir
+from terrazzo import tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
-from terrazzo.dialects.stablehlo.base import other_dimensions, scalar_type
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
-from terrazzo.lowering.decompose.terms import Term
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.dialects.stablehlo.base import other_dimensions
+from terrazzo.rewrite import RuleSet
+from terrazzo.tensor import Tensor, Window, body_of, expands, where
 
 RULES = RuleSet()
 
 
-@RULES.rule(m.op(hlo.SelectAndScatter))
-def select_then_scatter(root: hlo.SelectAndScatter) -> Value:
+@expands(RULES, hlo.SelectAndScatter)
+def select_then_scatter(
+    root: hlo.SelectAndScatter, x: Tensor, source: Tensor, init: Tensor
+) -> Tensor:
     """Along an axis that the window neither spans nor skips, the scatters are independent."""
-    type, source = root.result.shaped, root.source
-    initial = build.broadcast(build.convert(root.init_value, type.element), type.shape)
-    if not type.rank:
-        return ir.inline_block(root.scatter, [initial, build.convert(source, type.element)])[0]
-    windows = zip(root.window_dimensions, root.window_strides, root.padding, strict=True)
-    moving = tuple(axis for axis, each in enumerate(windows) if each != (1, 1, (0, 0))) or (0,)
-    fixed, column = other_dimensions(type.rank, moving), (*source.shaped.shape, 1)
-    coordinates = [tensors.reshape(x, column) for x in _selected(root, moving)]
-    numbers = hlo.ScatterDimensionNumbers((), moving, fixed, fixed, moving, type.rank)
-    indices, body = tensors.concatenate(coordinates, type.rank), root.regions[1].take()
-    scatter = hlo.Scatter([initial], indices, [source], numbers, [type], body)
-    scatter.unique_indices = all(map(operator.le, root.window_dimensions, root.window_strides))
-    return scatter.outputs[0]
+    initial, combine = init.to(root.result.shaped.element).broadcast(x.shape), body_of(root.scatter)
+    if not x.rank:
+        return combine(initial, source.to(initial.element))[0]
+    windows = list(map(Window, root.window_dimensions, root.window_strides, root.padding))
+    moving = {axis: each for axis, each in enumerate(windows) if each != Window()} or {0: Window()}
+    axes, coordinates = tuple(moving), _selected(x, init, moving, body_of(root.select))
+    indices = tensor.stack(coordinates, x.rank) if axes[1:] else coordinates[0]
+    places = tensor.Selection(indices, axes, other_dimensions(x.rank, axes))
+    are_disjoint = all(window.size <= window.stride for window in windows)
+    return tensor.scatter(initial, places, source, combine, is_unique=are_disjoint)
 
 
-def _selected(op: hlo.SelectAndScatter, axes: Sequence[int]) -> Sequence[Value]:
+def _selected(
+    x: Tensor, init: Tensor, windows: Mapping[int, Window], select: tensor.Body
+) -> list[Tensor]:
     """The coordinates of each window's choice. They are -1 in padding, which a scatter drops."""
-    shape = op.operand.shaped.shape
-    integer = ir.i32 if max(shape) < 2**31 else ir.i64
-    inputs = [op.operand, *(tensors.iota(shape, axis, integer) for axis in axes)]
-    body = ir.Block([scalar_type(input.shaped.element) for input in inputs] * 2)
-    old, new = body.arguments[: len(inputs)], body.arguments[len(inputs) :]
-    with ir.at_end(body):
-        stays = Term(ir.inline_block(op.select, [old[0], new[0]])[0])
-        stays = (stays & (Term(old[1]) >= 0)) | (Term(new[1]) < 0)
-        hlo.Return([hlo.Select(stays.value, *pair).result for pair in zip(old, new, strict=True)])
-    inits = [op.init_value, *[tensors.scalar(-1, integer)] * len(axes)]
-    types = [input.shaped.with_shape(op.source.shaped.shape) for input in inputs]
-    window = op.window_dimensions
-    return hlo.ReduceWindow(
-        inputs, inits, window, types, body, op.window_strides, padding=op.padding
-    ).outputs[1:]
+    integer = tensor.index_type(max(x.shape))
+    inputs = [x, *(tensor.iota(x.shape, axis, integer) for axis in windows)]
+
+    def choose(*scalars: Tensor) -> list[Tensor]:
+        old, new = scalars[: len(inputs)], scalars[len(inputs) :]
+        stays = (select(old[0], new[0])[0] & (old[1] >= 0)) | (new[1] < 0)
+        return [where(stays, *pair) for pair in zip(old, new, strict=True)]
+
+    inits = [init, *[tensor.scalar(-1, integer)] * len(windows)]
+    return tensor.Reducer(inits, choose).reduce_windows(inputs, windows)[1:]

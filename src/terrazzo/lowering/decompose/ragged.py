@@ -3,11 +3,8 @@
 from terrazzo import ir
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
-from terrazzo.lowering.decompose.terms import Term
 from terrazzo.rewrite import RuleSet, m
+from terrazzo.tensor import Tensor, cumulative, iota, where
 
 RULES = RuleSet()
 
@@ -18,28 +15,21 @@ def ragged_dot_to_dot_general(root: chlo.RaggedDot) -> hlo.DotGeneral:
     numbers, type = root.ragged_dot_dimension_numbers, root.result.shaped
     if root.ragged_axis in numbers.lhs_batching_dimensions:
         return hlo.DotGeneral(root.lhs, root.rhs, root.dot_dimension_numbers, type)
-    lhs, rhs, grouped = _copy_for_each_group(root), root.rhs, numbers.rhs_group_dimensions
+    lhs, rhs, grouped = _copy_for_each_group(root), Tensor(root.rhs), numbers.rhs_group_dimensions
     batch = [numbers.lhs_batching_dimensions, numbers.rhs_batching_dimensions]
     summed = [numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions]
-    last = root.lhs.shaped.rank
     if grouped:
-        summed = [(last, *summed[0]), grouped + summed[1]]
+        summed = [(lhs.rank - 1, *summed[0]), grouped + summed[1]]
     else:
-        batch = [(last, *batch[0]), (rhs.shaped.rank, *batch[1])]
-        rhs = build.broadcast(rhs, (*rhs.shaped.shape, type.shape[0]))
-    return hlo.DotGeneral(lhs, rhs, hlo.DotDimensionNumbers(*batch, *summed), type)
+        batch = [(lhs.rank - 1, *batch[0]), (rhs.rank, *batch[1])]
+        rhs = rhs.broadcast((*rhs.shape, type.shape[0]), range(rhs.rank))
+    return hlo.DotGeneral(lhs.value, rhs.value, hlo.DotDimensionNumbers(*batch, *summed), type)
 
 
-def _copy_for_each_group(op: chlo.RaggedDot) -> Value:
+def _copy_for_each_group(op: chlo.RaggedDot) -> Tensor:
     """The copies lie along a new last axis."""
-    sizes = build.convert(op.group_sizes, ir.i64)
-    body, zero = ir.Region(build.combining(hlo.Add, ir.i64)), tensors.scalar(0, ir.i64)
-    [ends] = tensors.running([sizes], [zero], body, sizes.shaped.rank - 1, is_reverse=False)
-    shape, axes = (
-        (*op.lhs.shaped.shape, sizes.shaped.shape[-1]),
-        (*op.size_axes, op.lhs.shaped.rank),
-    )
-    end, size = (Term(tensors.spread(x, shape, axes)) for x in (ends, sizes))
-    place = Term(tensors.iota(shape, op.ragged_axis, ir.i64))
-    is_outside = (place < end - size) | (place >= end)
-    return Term(build.broadcast(op.lhs, shape)).unless(is_outside, 0).value
+    lhs, sizes = Tensor(op.lhs), Tensor(op.group_sizes).to(ir.i64)
+    shape, axes = (*lhs.shape, sizes.shape[-1]), (*op.size_axes, lhs.rank)
+    end, size = (x.broadcast(shape, axes) for x in (cumulative(sizes, sizes.rank - 1), sizes))
+    place = iota(shape, op.ragged_axis, ir.i64)
+    return where((place < end - size) | (place >= end), 0, lhs.expand_dims(lhs.rank))

@@ -9,13 +9,10 @@ from collections.abc import Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
-from terrazzo.dialects.stablehlo.base import Shape, bit_width
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
-from terrazzo.lowering.decompose.terms import Term
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.dialects.stablehlo.base import bit_width
+from terrazzo.rewrite import RuleSet
 from terrazzo.support.numbers import ceil_div
+from terrazzo.tensor import Shape, Tensor, expands, iota, stack, unsigned_type, unstack, where
 
 RULES = RuleSet()
 
@@ -26,10 +23,9 @@ PHILOX_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 PHILOX_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
 
 
-@RULES.rule(m.op(hlo.RngBitGenerator))
-def expand_rng_bit_generator(root: hlo.RngBitGenerator) -> list[Value]:
-    state, type = tensors.bitcast(root.initial_state, U64), root.output.shaped
-    key, *counter = (Term(tensors.item(state, i)) for i in range(state.shaped.size))
+@expands(RULES, hlo.RngBitGenerator)
+def expand_rng_bit_generator(root: hlo.RngBitGenerator, state: Tensor) -> list[Tensor]:
+    (key, *counter), type = unstack(state.bitcast(U64), 0), root.output.shaped
     is_wide = bit_width(type.element) == 64
     if root.rng_algorithm == "THREE_FRY":
         bits, used = threefry_bits(key, counter[0], type.shape, is_wide)
@@ -38,35 +34,27 @@ def expand_rng_bit_generator(root: hlo.RngBitGenerator) -> list[Value]:
         low, high = (*counter, key)[:2]
         bits, used = _philox_bits(key, low, high, type.size, is_wide)
         counter = _advance(low, high, low.like(used))[: len(counter)]
-    following = tensors.concatenate([tensors.reshape(x.value, [1]) for x in (key, *counter)], 0)
-    output = tensors.reshape(bits.to(tensors.unsigned(type.element)).value, type.shape)
-    return [
-        tensors.bitcast(following, root.output_state.shaped.element),
-        tensors.bitcast(output, type.element),
-    ]
+    output = bits.to(unsigned_type(type.element)).reshape(type.shape)
+    return [stack([key, *counter], 0).bitcast(state.element), output.bitcast(type.element)]
 
 
-def _spread(shape: Shape, *scalars: Term) -> list[Term]:
-    return [Term(build.broadcast(scalar.value, shape)) for scalar in scalars]
-
-
-def _halves(x: Term) -> list[Term]:
+def _halves(x: Tensor) -> list[Tensor]:
     return [x.to(U32), (x >> 32).to(U32)]
 
 
-def _joined(low: Term, high: Term) -> Term:
+def _joined(low: Tensor, high: Tensor) -> Tensor:
     return low.to(U64) | high.to(U64) << 32
 
 
-def _pick(words: Sequence[Term], place: Term) -> Term:
+def _pick(words: Sequence[Tensor], place: Tensor) -> Tensor:
     """The word at `place`, modulo their number."""
     chosen, number = words[0], place & len(words) - 1
     for position, word in enumerate(words[1:], 1):
-        chosen = chosen.unless(number == position, word)
+        chosen = where(number == position, word, chosen)
     return chosen
 
 
-def threefry_bits(key: Term, counter: Term, shape: Shape, is_wide: bool) -> tuple[Term, int]:
+def threefry_bits(key: Tensor, counter: Tensor, shape: Shape, is_wide: bool) -> tuple[Tensor, int]:
     """The bits, and how many blocks they take.
 
     The two words of a block are neighbours along the first even axis, or else along the longest.
@@ -78,14 +66,14 @@ def threefry_bits(key: Term, counter: Term, shape: Shape, is_wide: bool) -> tupl
         sizes[axis],
         math.prod(sizes[axis + 1 :]),
     )
-    before, place, after = (Term(tensors.iota(shape, each, U64)) for each in range(3))
+    before, place, after = (iota(shape, each, U64) for each in range(3))
     blocks, block = (length, place) if is_wide else (ceil_div(length, 2), place >> 1)
-    key, counter = _spread(shape, key, counter)
+    key, counter = key.broadcast(shape), counter.broadcast(shape)
     words = _threefry(_halves(key), _halves(counter + (before * blocks + block) * inner + after))
     return _joined(*words) if is_wide else _pick(words, place), outer * blocks * inner
 
 
-def _threefry(key: Sequence[Term], counter: Sequence[Term]) -> list[Term]:
+def _threefry(key: Sequence[Tensor], counter: Sequence[Tensor]) -> list[Tensor]:
     """Threefry-2x32, of 20 rounds."""
     keys = [*key, key[0] ^ key[1] ^ THREEFRY_PARITY]
     a, b = counter[0] + keys[0], counter[1] + keys[1]
@@ -97,16 +85,18 @@ def _threefry(key: Sequence[Term], counter: Sequence[Term]) -> list[Term]:
     return [a, b]
 
 
-def _advance(low: Term, high: Term, by: Term) -> list[Term]:
+def _advance(low: Tensor, high: Tensor, by: Tensor) -> list[Tensor]:
     """Adds to a counter of 128 bits."""
     total = low + by
     return [total, high + (total < low).to(U64)]
 
 
-def _philox_bits(key: Term, low: Term, high: Term, size: int, is_wide: bool) -> tuple[Term, int]:
+def _philox_bits(
+    key: Tensor, low: Tensor, high: Tensor, size: int, is_wide: bool
+) -> tuple[Tensor, int]:
     """The bits, and how many blocks they take. A block's words are neighbours."""
-    place, shift = Term(tensors.iota((size,), 0, U64)), 1 if is_wide else 2
-    key, low, high = _spread((size,), key, low, high)
+    place, shift = iota([size], 0, U64), 1 if is_wide else 2
+    key, low, high = (x.broadcast([size]) for x in (key, low, high))
     counter = [word for half in _advance(low, high, place >> shift) for word in _halves(half)]
     words = _philox(_halves(key), counter)
     if is_wide:
@@ -114,7 +104,7 @@ def _philox_bits(key: Term, low: Term, high: Term, size: int, is_wide: bool) -> 
     return _pick(words, place), ceil_div(size, len(words))
 
 
-def _philox(key: Sequence[Term], counter: Sequence[Term]) -> list[Term]:
+def _philox(key: Sequence[Tensor], counter: Sequence[Tensor]) -> list[Tensor]:
     """Philox-4x32, of 10 rounds."""
     a, b, c, d = counter
     for _ in range(10):

@@ -1,14 +1,11 @@
 """Runs a region that is written for scalars on whole tensors."""
 
-import math
 from collections.abc import Mapping, Sequence
 
-from terrazzo import ir
+from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
-from terrazzo.dialects.stablehlo.base import Shape
 from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
+from terrazzo.tensor import Shape, Tensor
 
 # From a scalar to a scalar, these do nothing.
 _IDLE = hlo.BroadcastInDim, hlo.Reshape
@@ -24,8 +21,8 @@ def is_elementwise(block: ir.Block) -> bool:
 
 
 def evaluate(
-    block: ir.Block, given: Mapping[Value, Value], wanted: Sequence[Value], shape: Shape
-) -> list[Value]:
+    block: ir.Block, given: Mapping[Value, Tensor], wanted: Sequence[Value], shape: Shape
+) -> list[Tensor]:
     """Tensors for some values of an elementwise block, from those for some others."""
     known, needed, ops = dict(given), set(wanted), []
     for op in reversed(block):
@@ -33,36 +30,35 @@ def evaluate(
             needed.update(op.operands)
             ops.append(op)
 
-    def tensor(value: Value) -> Value:
-        return known[value] if value.block is block else build.broadcast(value, shape)
+    def whole(value: Value) -> Tensor:
+        return known[value] if value.block is block else Tensor(value).broadcast(shape)
 
     for op in reversed(ops):
-        [result], operands = op.results, list(map(tensor, op.operands))
+        [result], operands = op.results, list(map(whole, op.operands))
         if isinstance(op, hlo.Constant):
-            known[result] = build.splat(result.shaped.with_shape(shape), op.value.array)
+            known[result] = tensor.full(shape, op.value.array, result.shaped.element)
         elif isinstance(op, _IDLE):
             known[result] = operands[0]
         else:
-            type = result.shaped.with_shape(shape)
-            twin = op.create(operands, [type], dict(op.attributes), location=op.location)
-            known[result] = ir.insert(twin).results[0]
-    return list(map(tensor, wanted))
+            types, attributes = [result.shaped.with_shape(shape)], dict(op.attributes)
+            twin = op.create(tensor.unwrap(operands), types, attributes, location=op.location)
+            known[result] = Tensor(ir.insert(twin).results[0])
+    return list(map(whole, wanted))
 
 
-def apply(block: ir.Block, arguments: Sequence[Value]) -> list[Value]:
+def vectorized(block: ir.Block, *arguments: Tensor) -> list[Tensor]:
     """What the block gives at each position of some tensors of one shape."""
-    shape, given = arguments[0].shaped.shape, block.terminator.operands
+    first, given = arguments[0], block.terminator.operands
     if is_elementwise(block):
-        return evaluate(block, dict(zip(block.arguments, arguments, strict=True)), given, shape)
-    size = math.prod(shape)
-    vectors = [tensors.reshape(argument, [size]) for argument in arguments]
+        return evaluate(
+            block, dict(zip(block.arguments, arguments, strict=True)), given, first.shape
+        )
+    vectors = [argument.flatten() for argument in arguments]
 
-    def step(position: Value, outputs: list[Value]) -> list[Value]:
-        scalars = [tensors.reshape(tensors.window(x, 0, position, 1), ()) for x in vectors]
-        return [
-            tensors.update(output, 0, position, tensors.reshape(result, [1]))
-            for output, result in zip(outputs, ir.inline_block(block, scalars), strict=True)
-        ]
+    def step(position: Tensor, *outputs: Tensor) -> list[Tensor]:
+        results = tensor.body_of(block)(*(tensor.dynamic_index(x, 0, position) for x in vectors))
+        pairs = zip(outputs, results, strict=True)
+        return [tensor.update_slice(output, 0, position, x.flatten()) for output, x in pairs]
 
-    blanks = [build.splat(value.shaped.with_shape((size,)), 0) for value in given]
-    return [tensors.reshape(output, shape) for output in tensors.repeat(size, blanks, step)]
+    blanks = [tensor.full([first.size], 0, value.shaped.element) for value in given]
+    return [output.reshape(first.shape) for output in tensor.for_loop(first.size, step, blanks)]

@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 
-from terrazzo import ir
+from terrazzo import ir, tensor
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import regions, tensors
-from terrazzo.lowering.decompose.terms import Term
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.lowering.decompose.regions import vectorized
+from terrazzo.rewrite import RuleSet
 from terrazzo.support.numbers import ceil_div
+from terrazzo.tensor import Tensor, expands, replaced, wrap
 
 RULES = RuleSet()
 
@@ -20,34 +18,31 @@ BLOCK = 16
 _NEUTRAL: dict[type, int] = {hlo.Add: 0, hlo.Multiply: 1, hlo.Xor: 0}
 
 
-@RULES.rule(m.op(hlo.ReduceWindow))
-def scan_in_blocks(root: hlo.ReduceWindow) -> list[Value] | None:
+@expands(RULES, hlo.ReduceWindow)
+def scan_in_blocks(root: hlo.ReduceWindow, first: Tensor, *_: Tensor) -> list[Tensor] | None:
     """A running total is that within a block, combined with that of the blocks before it."""
     axis = _running_axis(root)
     if axis is None or _counts_its_init(root):
         return None
-    shape, inits, body = root.inputs[0].shaped.shape, root.init_values, root.regions[0]
-    length, is_reverse = shape[axis], root.padding[axis][0] == 0
+    reducer = tensor.Reducer(wrap(root.init_values), tensor.body_of(root.body))
+    length, is_reverse = first.shape[axis], root.padding[axis][0] == 0
     count = ceil_div(length, BLOCK)
 
-    def extended(values: Sequence[Value], by: int, at_start: bool) -> list[Value]:
+    def extended(inputs: Sequence[Tensor], by: int, at_start: bool) -> list[Tensor]:
         """Longer or shorter at the end where the totals start, or at the other."""
-        edges = (by, 0) if at_start != is_reverse else (0, by)
-        return [tensors.pad(x, i, axis, *edges) for x, i in zip(values, inits, strict=True)]
+        padding = {axis: (by, 0) if at_start != is_reverse else (0, by)}
+        return [x.pad(padding, init) for x, init in zip(inputs, reducer.inits, strict=True)]
 
-    def in_blocks(blocks: int) -> list[Value]:
-        whole = extended(root.inputs, blocks * BLOCK - length, at_start=False)
-        return [tensors.reshape(x, tensors.replaced(shape, axis, blocks, BLOCK)) for x in whole]
+    def in_blocks(blocks: int) -> list[Tensor]:
+        whole = extended(wrap(root.inputs), blocks * BLOCK - length, at_start=False)
+        return [x.reshape(replaced(first.shape, axis, blocks, BLOCK)) for x in whole]
 
-    types = [x.shaped.with_shape(tensors.replaced(shape, axis, count - 1)) for x in root.inputs]
-    sums = hlo.Reduce(in_blocks(count - 1), inits, [axis + 1], types, body.clone())
-    carries = tensors.running(sums.outputs, inits, body.clone(), axis, is_reverse)
-    carries = extended(carries, 1, at_start=True)
-    within = tensors.running(in_blocks(count), inits, body.clone(), axis + 1, is_reverse)
-    blocked, axes = within[0].shaped.shape, tensors.replaced(range(len(shape) + 1), axis + 1)
-    carries = [tensors.spread(carry, blocked, axes) for carry in carries]
-    totals = regions.apply(root.body, within + carries if is_reverse else carries + within)
-    totals = [tensors.reshape(x, tensors.replaced(shape, axis, count * BLOCK)) for x in totals]
+    sums = reducer.reduce(in_blocks(count - 1), [axis + 1])
+    carries = extended(reducer.scan(sums, axis, is_reverse), 1, at_start=True)
+    within = reducer.scan(in_blocks(count), axis + 1, is_reverse)
+    carries = [carry.expand_dims(axis + 1).broadcast(within[0].shape) for carry in carries]
+    totals = vectorized(root.body, *(within + carries if is_reverse else carries + within))
+    totals = [x.reshape(replaced(first.shape, axis, count * BLOCK)) for x in totals]
     return extended(totals, length - count * BLOCK, at_start=False)
 
 
@@ -72,22 +67,17 @@ def _counts_its_init(op: hlo.ReduceWindow) -> bool:
     return neutral is not None and not is_neutral
 
 
-@RULES.rule(m.op(chlo.Scan))
-def scan_to_loop(root: chlo.Scan) -> list[Value]:
+@expands(RULES, chlo.Scan)
+def scan_to_loop(root: chlo.Scan, *_: Tensor) -> list[Tensor]:
     axis, count = root.dimension, len(root.outputs)
-    blanks = [build.splat(output.shaped, 0) for output in root.outputs]
 
-    def step(counter: Value, carried: list[Value]) -> list[Value]:
-        place = (root.length - 1 - Term(counter)).value if root.is_reverse else counter
-        slices = [
-            tensors.reshape(tensors.window(x, axis, place, 1), root.slice_type(x).shape)
-            for x in root.inputs
-        ]
-        given = ir.inline_block(root.body, slices + carried[count:])
-        for position, output in enumerate(carried[:count]):
-            new = tensors.reshape(given[position], tensors.replaced(output.shaped.shape, axis, 1))
-            given[position] = tensors.update(output, axis, place, new)
-        return given
+    def step(counter: Tensor, *carried: Tensor) -> list[Tensor]:
+        place = root.length - 1 - counter if root.is_reverse else counter
+        slices = [tensor.dynamic_index(x, axis, place) for x in wrap(root.inputs)]
+        given = tensor.body_of(root.body)(*slices, *carried[count:])
+        pairs = zip(carried[:count], given[:count], strict=True)
+        outputs = [tensor.update_slice(x, axis, place, new.expand_dims(axis)) for x, new in pairs]
+        return [*outputs, *given[count:]]
 
-    initial = [*blanks, *root.inits]
-    return tensors.repeat(root.length, initial, step) if root.length else initial
+    initial = [*(output.like(0) for output in wrap(root.outputs)), *wrap(root.inits)]
+    return tensor.for_loop(root.length, step, initial) if root.length else initial

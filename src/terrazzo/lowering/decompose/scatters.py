@@ -2,9 +2,8 @@
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
-from terrazzo.lowering.decompose import tensors
-from terrazzo.lowering.decompose.terms import Term
+from terrazzo.dialects.stablehlo.base import bit_width
+from terrazzo.tensor import Tensor, full, index_type, where
 
 
 def drop_partial_windows(op: hlo.Scatter) -> None:
@@ -14,13 +13,9 @@ def drop_partial_windows(op: hlo.Scatter) -> None:
     numbers, shape = op.scatter_dimension_numbers, op.inputs[0].shaped.shape
     last = [shape[axis] - op.window_shape[axis] for axis in numbers.scatter_dims_to_operand_dims]
     with ir.before(op):
-        starts = Term(op.scatter_indices).to(ir.i64 if max(shape) >= 2**31 else _wide(op))
-        along = [numbers.index_vector_dim] if numbers.index_vector_dim < len(starts.shape) else []
-        limits = build.splat(ir.TensorType((len(last),) * len(along), starts.element), last)
-        is_out = (starts < 0) | (starts > Term(tensors.spread(limits, starts.shape, along)))
-        op.operands = *op.inputs, starts.unless(is_out, max(shape)).value, *op.updates
-
-
-def _wide(op: hlo.Scatter) -> ir.Type:
-    element = op.scatter_indices.shaped.element
-    return element if isinstance(element, ir.IntegerType) and element.width >= 32 else ir.i32
+        starts = Tensor(op.scatter_indices)
+        starts = starts.to(max(starts.element, index_type(max(shape)), key=bit_width))
+        along = [numbers.index_vector_dim] if numbers.index_vector_dim < starts.rank else []
+        limits = full([len(last)] * len(along), last, starts.element).broadcast(starts.shape, along)
+        moved = where((starts < 0) | (starts > limits), max(shape), starts)
+        op.operands = *op.inputs, moved.value, *op.updates

@@ -5,10 +5,8 @@ other float would need a gather, and one stage computes both parts.
 """
 
 from terrazzo import ir
-from terrazzo.dialects.stablehlo.base import Shape
-from terrazzo.lowering.decompose import tensors
-from terrazzo.lowering.decompose.terms import Term
 from terrazzo.lowering.split_complex.pairs import Pair
+from terrazzo.tensor import Shape, Tensor, stack, unstack
 
 _HALF, _WORD = ir.IntegerType(32, "u"), ir.IntegerType(64, "u")
 
@@ -19,14 +17,14 @@ def memory_type(shape: Shape, part: ir.Type, in_words: bool) -> ir.TensorType:
     return ir.TensorType((*shape, 2), part)
 
 
-def interleave(z: Pair, in_words: bool = False) -> Term:
+def interleave(z: Pair, in_words: bool = False) -> Tensor:
     if in_words and z.re.element is ir.f32:
         low, high = (part.bitcast(_HALF).to(_WORD) for part in (z.re, z.im))
         return low | high << 32
-    return Term(tensors.stack(z.values, len(z.re.shape)))
+    return stack([z.re, z.im], z.re.rank)
 
 
-def separate(memory: Term) -> Pair:
+def separate(memory: Tensor) -> Pair:
     if memory.element is _WORD:
         return Pair(memory.to(_HALF).bitcast(ir.f32), (memory >> 32).to(_HALF).bitcast(ir.f32))
-    return Pair(*map(Term, tensors.unstack(memory.value, len(memory.shape) - 1)))
+    return Pair(*unstack(memory, memory.rank - 1))

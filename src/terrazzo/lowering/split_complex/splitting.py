@@ -6,18 +6,18 @@ parts. At the end nothing uses those ops.
 
 from collections.abc import Iterable, Sequence
 
-from terrazzo import ir
+from terrazzo import ir, tensor
 from terrazzo.dialects import func
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
+from terrazzo.dialects.stablehlo.build import move_ops
 from terrazzo.lowering.decompose import decompose_stablehlo
-from terrazzo.lowering.decompose.terms import Term
 from terrazzo.lowering.entry import SIGNATURE, main_function
 from terrazzo.lowering.split_complex.functions import FUNCTIONS
 from terrazzo.lowering.split_complex.memory import interleave, memory_type, separate
 from terrazzo.lowering.split_complex.pairs import Pair, compare
 from terrazzo.passes.target import TARGET, target_of
 from terrazzo.rewrite import RuleSet, convert, m
+from terrazzo.tensor import Tensor
 from terrazzo.tiling.propagation import TILE
 
 # These do the same to each part.
@@ -81,14 +81,12 @@ def _is_legal(op: ir.Operation) -> bool:
 
 
 def _part_type(value: ir.Value) -> ir.ShapedType:
-    element = value.shaped.element
-    assert isinstance(element, ir.ComplexType)
-    return value.shaped.with_element(element.element)
+    return value.shaped.with_element(tensor.real_type(value.shaped.element))
 
 
 def _pair(value: ir.Value) -> Pair:
     assert isinstance(value.op, hlo.Complex)
-    return Pair(Term(value.op.lhs), Term(value.op.rhs))
+    return Pair(Tensor(value.op.lhs), Tensor(value.op.rhs))
 
 
 def _parts(value: ir.Value) -> Sequence[ir.Value]:
@@ -105,7 +103,7 @@ def _separate_arguments(body: ir.Block, in_words: bool) -> None:
         for argument in filter(_is_complex, body.arguments):
             users, part = list(argument.users), _part_type(argument)
             argument.type = memory_type(part.shape, part.element, in_words)
-            whole = _joined(separate(Term(argument)).values)
+            whole = _joined(separate(Tensor(argument)).values)
             for user in users:
                 user.replace_operand(argument, whole)
 
@@ -117,13 +115,16 @@ def _separate_arguments(body: ir.Block, in_words: bool) -> None:
 def split_constant(root: hlo.Constant) -> ir.Value:
     numbers, type = root.value.array, _part_type(root.result)
     numbers = numbers[(slice(1),) * type.rank] if root.value.is_splat else numbers
-    return _joined([build.splat(type, numbers.real), build.splat(type, numbers.imag)])
+    return _joined(
+        [tensor.full(type.shape, x, type.element).value for x in (numbers.real, numbers.imag)]
+    )
 
 
 @RULES.rule(m.op(hlo.Iota))
 def split_iota(root: hlo.Iota) -> ir.Value:
     type = _part_type(root.result)
-    return _joined([hlo.Iota(root.iota_dimension, type).result, build.splat(type, 0)])
+    re = tensor.iota(type.shape, root.iota_dimension, type.element)
+    return _joined(Pair(re, re.like(0)).values)
 
 
 @RULES.rule(m.op((hlo.Real, hlo.Imag)))
@@ -148,12 +149,11 @@ def split_function(root: hlo.Elementwise) -> ir.Value:
 
 @RULES.rule(m.op(hlo.Convert))
 def split_convert(root: hlo.Convert) -> ir.Value:
-    parts = _parts(root.operand)
+    element = tensor.real_type(root.result.shaped.element)
+    re, *im = (part.to(element) for part in tensor.wrap(_parts(root.operand)))
     if not _is_complex(root.result):
-        return build.convert(parts[0], root.result.shaped.element)
-    type = _part_type(root.result)
-    converted = [build.convert(part, type.element) for part in parts]
-    return _joined([*converted, build.splat(type, 0)][:2])
+        return re.value
+    return _joined(Pair(re, im[0] if im else re.like(0)).values)
 
 
 @RULES.rule(m.op(hlo.BitcastConvert))
@@ -163,7 +163,7 @@ def split_bitcast(root: hlo.BitcastConvert) -> ir.Value:
         return root.operand
     memory, type = interleave(_pair(root.operand)), _part_type(root.result)
     other = hlo.BitcastConvert(memory.value, type.with_shape((*type.shape, 2)))
-    return _joined(separate(Term(other.result)).values)
+    return _joined(separate(Tensor(other.result)).values)
 
 
 # --- Ops that are linear in each operand ---
@@ -174,7 +174,8 @@ def _on_parts(root: ir.Operation, *choices: int) -> ir.Value:
     pairs = zip(root.operands, choices, strict=True)
     operands = [_parts(v)[choice] if _is_complex(v) else v for v, choice in pairs]
     type = _part_type(root.results[0])
-    regions = [ir.Region(build.combining(hlo.Add, type.element)) for _ in root.regions]
+    add = tensor.combining(hlo.Add)
+    regions = [ir.Region(tensor.scalar_region([type.element] * 2, add)) for _ in root.regions]
     return ir.insert(root.create(operands, [type], dict(root.attributes), regions)).results[0]
 
 
@@ -188,7 +189,7 @@ def split_move_or_sum(root: ir.Operation) -> ir.Value | None:
 
 @RULES.rule(m.op((hlo.DotGeneral, hlo.Convolution)))
 def split_contraction(root: hlo.Contraction) -> ir.Value:
-    rr, ri, ir_, ii = (Term(_on_parts(root, left, right)) for left in (0, 1) for right in (0, 1))
+    rr, ri, ir_, ii = (Tensor(_on_parts(root, left, right)) for left in (0, 1) for right in (0, 1))
     return _joined(Pair(rr - ii, ri + ir_).values)
 
 
@@ -213,7 +214,7 @@ def _with_flat_arguments(old: ir.Block) -> ir.Region:
     new = ir.Block(_flat_types(old.arguments))
     with ir.at_end(new):
         wholes = _regrouped(new.arguments, old.arguments)
-    build.move_ops(old, new, wholes)
+    move_ops(old, new, wholes)
     return ir.Region(new)
 
 

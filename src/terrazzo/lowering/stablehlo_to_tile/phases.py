@@ -9,11 +9,9 @@ from collections.abc import Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.decompose import tensors
-from terrazzo.lowering.decompose.tensors import replaced
-from terrazzo.lowering.decompose.terms import Term
 from terrazzo.rewrite import RuleSet, m
 from terrazzo.support.numbers import ceil_div
+from terrazzo.tensor import Tensor, concatenate, full, iota, reduce_sum, replaced, where
 from terrazzo.tiling.propagation import tile_of
 
 RULES = RuleSet()
@@ -23,7 +21,7 @@ RULES = RuleSet()
 def convolve_each_phase(root: hlo.Convolution) -> ir.Value | None:
     steps = zip(root.lhs_dilation, root.window_strides, root.rhs_dilation, strict=True)
     axes = [axis for axis, (gap, *others) in enumerate(steps) if gap > 1 and others == [1, 1]]
-    return _Phases(root, axes[-1]).result() if axes and tile_of(root) is None else None
+    return _Phases(root, axes[-1]).result().value if axes and tile_of(root) is None else None
 
 
 class _Phases:
@@ -47,50 +45,47 @@ class _Phases:
         last = [order[2 + self._axis], order[1]]
         return [*(axis for axis in range(self._rank) if axis not in last), *last]
 
-    def result(self) -> ir.Value:
+    def result(self) -> Tensor:
         kernel, rank = self._kernel(), self._rank
         taps, longer = divmod(self._taps, self._count)
         kinds = [(taps + 1, 0, longer), (taps, longer, self._count)]
         parts = [self._convolve(kernel, *kind) for kind in kinds if kind[1] < kind[2]]
-        phases = Term(tensors.concatenate(parts, rank))
-        if isinstance(phases.element, ir.FloatType):
-            phases += Term(tensors.spread(_poison(kernel), phases.shape, range(rank - 1, rank + 2)))
-        woven = tensors.transpose(phases.value, [*range(rank - 1), rank, rank - 1, rank + 1])
+        phases = concatenate(parts, rank)
+        if phases.is_float:
+            phases += _poison(kernel)
         shape = (*phases.shape[:-4], self._places * self._count, self._groups * self._features)
-        stop = self._skipped + self._length
-        result = tensors.cut(tensors.reshape(woven, shape), rank - 2, self._skipped, stop)
-        return tensors.transpose(result, [self._output_order.index(a) for a in range(rank)])
+        interleaved = phases.move_axis(rank, rank - 1).reshape(shape)
+        result = interleaved.slice(rank - 2, self._skipped, self._skipped + self._length)
+        return result.untranspose(self._output_order)
 
-    def _kernel(self) -> ir.Value:
-        kernel, rank = tensors.transpose(self._op.rhs, self._kernel_order), self._rank
+    def _kernel(self) -> Tensor:
+        kernel, rank = Tensor(self._op.rhs).transpose(self._kernel_order), self._rank
         if not self._op.window_reversal[self._axis]:
-            kernel = hlo.Reverse(kernel, [rank - 2]).result
-        zero = tensors.scalar(0, kernel.shaped.element)
-        kernel = tensors.pad(kernel, zero, rank - 2, 0, -self._taps % self._count)
+            kernel = kernel.reverse(rank - 2)
+        kernel = kernel.pad({rank - 2: (0, -self._taps % self._count)})
         last = ceil_div(self._taps, self._count), self._count, self._groups, self._features
-        kernel = tensors.reshape(kernel, (*kernel.shaped.shape[:-2], *last))
-        return tensors.transpose(kernel, [*range(rank - 1), rank, rank - 1, rank + 1])
+        return kernel.reshape((*kernel.shape[:-2], *last)).move_axis(rank, rank - 1)
 
-    def _convolve(self, kernel: ir.Value, taps: int, first: int, stop: int) -> ir.Value:
+    def _convolve(self, kernel: Tensor, taps: int, first: int, stop: int) -> Tensor:
         """The results of some phases that have so many taps each."""
         op, axis, rank = self._op, self._axis, self._rank
         others = [op.result.shaped.shape[a] for a in self._output_order[:-2]]
         shape = (*others, self._places, self._groups, stop - first, self._features)
         if not taps:
-            return tensors.spread(tensors.scalar(0, op.result.shaped.element), shape)
+            return full(shape, 0, op.result.shaped.element)
         features = self._groups * (stop - first) * self._features
-        kernel = tensors.cut(tensors.cut(kernel, rank - 2, 0, taps), rank, first, stop)
-        kernel = tensors.reshape(kernel, (*kernel.shaped.shape[:-3], features))
+        kernel = kernel.slice(rank - 2, 0, taps).slice(rank, first, stop)
+        kernel = kernel.reshape((*kernel.shape[:-3], features))
         length = op.lhs.shaped.shape[op.dimension_numbers.input_spatial_dimensions[axis]]
         edges = taps - 1 - self._start, self._start + self._places - length
         sizes = dict(zip(self._output_order, (*others, self._places, features), strict=True))
         type = op.result.shaped.with_shape(tuple(sizes[a] for a in range(rank)))
-        part = hlo.Convolution.create([op.lhs, kernel], [type], dict(op.attributes))
+        part = hlo.Convolution.create([op.lhs, kernel.value], [type], dict(op.attributes))
         part.dimension_numbers = self._numbers()
         part.padding = replaced(op.padding, axis, edges)
         part.lhs_dilation = replaced(op.lhs_dilation, axis, 1)
         part.window_reversal = replaced(op.window_reversal, axis, True)
-        return tensors.reshape(tensors.transpose(ir.insert(part).result, self._output_order), shape)
+        return Tensor(ir.insert(part).result).transpose(self._output_order).reshape(shape)
 
     def _numbers(self) -> hlo.ConvDimensionNumbers:
         old = self._op.dimension_numbers
@@ -101,10 +96,9 @@ class _Phases:
         return hlo.ConvDimensionNumbers(*input, *kernel, *output, old.output_spatial_dimensions)
 
 
-def _poison(kernel: ir.Value) -> ir.Value:
+def _poison(kernel: Tensor) -> Tensor:
     """What the zeros would have added to each phase: NaN, if another's tap is not finite."""
-    own = tensors.reduce((Term(kernel) * 0).value, range(kernel.shaped.rank - 3), hlo.Add, 0)
-    shape = (own.shaped.shape[1], *own.shaped.shape)
-    is_own = Term(tensors.iota(shape, 0)) == Term(tensors.iota(shape, 2))
-    others = Term(tensors.spread(own, shape, (1, 0, 3))).unless(is_own, 0)
-    return tensors.reduce(others.value, [0], hlo.Add, 0)
+    own = reduce_sum(kernel * 0, range(kernel.rank - 3))
+    shape = (own.shape[1], *own.shape)
+    is_own = iota(shape, 0) == iota(shape, 2)
+    return reduce_sum(where(is_own, 0, own.broadcast(shape, (1, 0, 3))), [0])

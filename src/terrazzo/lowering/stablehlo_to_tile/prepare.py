@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.decompose import tensors
 from terrazzo.rewrite import RuleSet, m
+from terrazzo.tensor import Tensor, concatenate, wrap
 
 # A fused concatenate tests every operand at every point, so wide ones are made in steps.
 WIDEST_CONCATENATE = 8
@@ -15,14 +15,12 @@ RULES = RuleSet()
 
 @RULES.rule(m.op(hlo.Convolution))
 def pad_before_convolution(root: hlo.Convolution) -> ir.Operation | None:
-    rank, axes = root.lhs.shaped.rank, root.dimension_numbers.input_spatial_dimensions
-    padding, dilations = [(0, 0)] * rank, [1] * rank
-    for axis, edges, dilation in zip(axes, root.padding, root.lhs_dilation, strict=True):
-        padding[axis], dilations[axis] = edges, dilation
-    if not _pads(padding, dilations):
+    if not _pads(root.padding, root.lhs_dilation):
         return None
-    zero = tensors.scalar(0, root.lhs.shaped.element)
-    root.operands = tensors.pad_and_dilate(root.lhs, zero, padding, dilations), root.rhs
+    axes = root.dimension_numbers.input_spatial_dimensions
+    padding = dict(zip(axes, root.padding, strict=True))
+    dilations = dict(zip(axes, root.lhs_dilation, strict=True))
+    root.operands = Tensor(root.lhs).pad(padding, 0, dilations).value, root.rhs
     root.attributes.pop("padding", None)
     root.attributes.pop("lhs_dilation", None)
     return root
@@ -32,8 +30,9 @@ def pad_before_convolution(root: hlo.Convolution) -> ir.Operation | None:
 def pad_before_reduce_window(root: hlo.ReduceWindow) -> ir.Operation | None:
     if not _pads(root.padding, root.base_dilations):
         return None
-    pairs = zip(root.inputs, root.init_values, strict=True)
-    padded = [tensors.pad_and_dilate(*pair, root.padding, root.base_dilations) for pair in pairs]
+    pairs = zip(wrap(root.inputs), wrap(root.init_values), strict=True)
+    padding, dilations = dict(enumerate(root.padding)), dict(enumerate(root.base_dilations))
+    padded = [x.pad(padding, init, dilations).value for x, init in pairs]
     root.operands = *padded, *root.init_values
     root.attributes.pop("padding", None)
     root.attributes.pop("base_dilations", None)
@@ -67,5 +66,5 @@ def narrow_concatenate(root: hlo.Concatenate) -> ir.Value | None:
     if len(inputs) <= width:
         return None
     groups = (inputs[start : start + width] for start in range(0, len(inputs), width))
-    parts = [tensors.concatenate(group, root.dimension) for group in groups]
-    return tensors.concatenate(parts, root.dimension)
+    parts = [concatenate(wrap(group), root.dimension) for group in groups]
+    return concatenate(parts, root.dimension).value

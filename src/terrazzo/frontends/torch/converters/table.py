@@ -14,7 +14,7 @@ from torch import fx
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.frontends.torch.converters.terms import Term, reduce, reshape
-from terrazzo.lowering.decompose.types import working_type
+from terrazzo.tensor import working_type
 
 ELEMENTS: dict[torch.dtype, ir.Type] = {
     torch.bool: ir.i1,

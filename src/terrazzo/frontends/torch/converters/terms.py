@@ -12,7 +12,7 @@ from terrazzo.dialects.stablehlo import build
 from terrazzo.dialects.stablehlo.base import COMPLEX, FLOAT, Shape, scalar_type
 from terrazzo.lowering.decompose import tensors
 from terrazzo.lowering.decompose.terms import Term
-from terrazzo.lowering.decompose.types import working_type
+from terrazzo.tensor import working_type
 
 __all__ = ["Term"]
 

@@ -2,33 +2,30 @@
 
 from dataclasses import astuple
 
-from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build, lapack
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
+from terrazzo.dialects.stablehlo import lapack
 from terrazzo.lowering.decompose.linear import householder, jacobi, lu, triangular
 from terrazzo.lowering.decompose.linear.matrices import as_matrices, restored
-from terrazzo.lowering.decompose.terms import Term
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.rewrite import RuleSet
+from terrazzo.tensor import Tensor, expands, wrap
 
 RULES = RuleSet(triangular.RULES)
 
 
-@RULES.rule(m.op(hlo.CustomCall))
-def replace_lapack_call(root: hlo.CustomCall) -> ir.Operation | list[Value] | None:
+@expands(RULES, hlo.CustomCall)
+def replace_lapack_call(root: hlo.CustomCall, *inputs: Tensor) -> list[Tensor] | None:
     routine = lapack.routine_of(root)
     if routine is None:
         return None
     if isinstance(routine, lapack.Trsm):
-        return hlo.TriangularSolve(*root.inputs, *astuple(routine))
-    if root.inputs[0].shaped.size == 0:
-        return [build.splat(output.shaped, 0) for output in root.outputs]
-    return list(map(restored, _results(root, routine), root.outputs))
+        return wrap(hlo.TriangularSolve(*root.inputs, *astuple(routine)).results)
+    if inputs[0].size == 0:
+        return [output.like(0) for output in wrap(root.outputs)]
+    results = _results(routine, as_matrices(inputs[0]), *inputs[1:])
+    return list(map(restored, results, wrap(root.outputs)))
 
 
-def _results(call: hlo.CustomCall, routine: lapack.Routine) -> list[Term]:
-    a = as_matrices(call.inputs[0])
+def _results(routine: lapack.Routine, a: Tensor, *others: Tensor) -> list[Tensor]:
     match routine:
         case lapack.Potrf(is_lower):
             return triangular.factor_in_place(a, is_lower)
@@ -37,9 +34,8 @@ def _results(call: hlo.CustomCall, routine: lapack.Routine) -> list[Term]:
         case lapack.Geqrf():
             return householder.factor(a)
         case lapack.Orgqr():
-            weights = call.inputs[1]
-            weights = tensors.reshape(weights, (a.shape[0], 1, weights.shaped.shape[-1]))
-            return [householder.product(a, Term(weights).to(a.element), a.shape[2])]
+            weights = others[0].reshape((a.shape[0], 1, others[0].shape[-1]))
+            return [householder.product(a, weights.to(a.element), a.shape[2])]
         case lapack.Syevd(is_lower):
             return jacobi.eigenpairs(a, is_lower)
         case lapack.Gesdd(wants_vectors, is_full):

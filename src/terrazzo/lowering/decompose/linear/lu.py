@@ -1,40 +1,38 @@
 """Gaussian elimination with partial pivoting, one column at a time."""
 
-from terrazzo import ir
-from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.decompose import tensors
+from terrazzo import ir, tensor
 from terrazzo.lowering.decompose.linear import matrices as mx
-from terrazzo.lowering.decompose.linear.matrices import COLUMNS, ROWS, across, line
-from terrazzo.lowering.decompose.terms import Term, is_nan
+from terrazzo.lowering.decompose.linear.matrices import COLUMNS, ROWS
+from terrazzo.tensor import Tensor, dynamic_slice, iota, where
 
 
-def factor(a: Term) -> list[Term]:
+def factor(a: Tensor) -> list[Tensor]:
     """What `lapack.Getrf` describes."""
     count = min(a.shape[1:])
-    a, swaps = mx.repeat(count, [a, mx.filled(a.shape[0], count, 1, ir.i32)], _eliminate)
+    swaps = tensor.full((a.shape[0], count, 1), 0, ir.i32)
+    a, swaps = tensor.for_loop(count, _eliminate, [a, swaps])
     return [a, swaps + 1, mx.status(mx.diagonal(a) == 0)]
 
 
-def _eliminate(k: Term, a: Term, swaps: Term) -> list[Term]:
-    chosen = _pivot_row(line(a, COLUMNS, k), k)
-    top = Term(tensors.take(a.value, ROWS, tensors.reshape(chosen.value, (a.shape[0], 1)), 1))
-    old = line(a, ROWS, k)
-    below = _swapped(line(a, COLUMNS, k), k, line(old, COLUMNS, k), chosen, line(top, COLUMNS, k))
-    pivot = line(top, COLUMNS, k)
-    multiples = across(below / across(pivot.unless(pivot == 0, 1), below), a)
-    (row, column), here, a = mx.positions(a), across(k, a), _swapped(a, k, old, chosen, top)
-    new = (a - multiples * across(top, a)).unless(column == here, multiples)
-    return [new.unless((row <= here) | (column < here), a), mx.with_line(swaps, ROWS, k, chosen)]
+def _eliminate(k: Tensor, a: Tensor, swaps: Tensor) -> list[Tensor]:
+    below, old = dynamic_slice(a, COLUMNS, k), dynamic_slice(a, ROWS, k)
+    chosen = _pivot_row(below, k)
+    top = tensor.take(a, ROWS, chosen.squeeze(COLUMNS), batch_rank=1)
+    pivot = dynamic_slice(top, COLUMNS, k)
+    below = _swapped(below, k, dynamic_slice(old, COLUMNS, k), chosen, pivot)
+    multiples = below / where(pivot == 0, 1, pivot)
+    (row, column), a = mx.positions(a), _swapped(a, k, old, chosen, top)
+    new = where(column == k, multiples, a - multiples * top)
+    return [where((row <= k) | (column < k), a, new), tensor.update_slice(swaps, ROWS, k, chosen)]
 
 
-def _pivot_row(column: Term, k: Term) -> Term:
+def _pivot_row(column: Tensor, k: Tensor) -> Tensor:
     """That of the largest element from row `k` on, measured as LAPACK does."""
-    size = abs(mx.real(column)) + abs(mx.imag(column))
-    size = size.unless(is_nan(size), 0).unless(mx.positions(size)[0] < across(k, size), -1)
-    return mx.first_row(size == across(mx.reduce(size, [ROWS], hlo.Maximum), size))
+    size = abs(column.real()) + abs(column.imag())
+    size = where(iota(size.shape, ROWS) < k, -1, where(size.is_nan(), 0, size))
+    return mx.first_row(size == tensor.reduce_max(size, [ROWS], keepdims=True))
 
 
-def _swapped(x: Term, first: Term, first_row: Term, second: Term, second_row: Term) -> Term:
-    row = mx.positions(x)[0]
-    x = x.unless(row == across(second, x), across(first_row, x))
-    return x.unless(row == across(first, x), across(second_row, x))
+def _swapped(x: Tensor, i: Tensor, row_i: Tensor, j: Tensor, row_j: Tensor) -> Tensor:
+    row = iota(x.shape, ROWS)
+    return where(row == i, row_j, where(row == j, row_i, x))

@@ -1,131 +1,132 @@
 """Cholesky factors and triangular systems.
 
-Each halves its matrix until the pieces are small, which leaves most of the work to matrix products.
-A small piece is a loop that makes one row at a time.
+Each halves its matrix until the blocks are small, which leaves most of the work to matrix products.
+A small block is a loop that makes one row at a time.
 """
 
 import math
 
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
 from terrazzo.lowering.decompose.linear import matrices as mx
-from terrazzo.lowering.decompose.linear.matrices import COLUMNS, ROWS, across, line
-from terrazzo.lowering.decompose.terms import Term
-from terrazzo.rewrite import RuleSet, m
+from terrazzo.lowering.decompose.linear.matrices import COLUMNS, ROWS
+from terrazzo.rewrite import RuleSet
+from terrazzo.tensor import (
+    Tensor,
+    concatenate,
+    dynamic_slice,
+    expands,
+    for_loop,
+    iota,
+    matmul,
+    update_slice,
+    where,
+)
 
 RULES = RuleSet()
 
-# A loop makes up to this many rows. It may make more, since each piece adds to the compile time.
-PIECE_ROWS = 128
-MOST_PIECES = 8
+# A loop makes up to this many rows. It may make more, since each block adds to the compile time.
+BLOCK_ROWS = 128
+MOST_BLOCKS = 8
 
 
-@RULES.rule(m.op(hlo.TriangularSolve))
-def solve_by_substitution(root: hlo.TriangularSolve) -> Value:
-    """Transposing and reversing turn every form into a lower triangle on the left."""
-    a, b, is_lower = mx.as_matrices(root.a), mx.as_matrices(root.b), root.lower
+@expands(RULES, hlo.TriangularSolve)
+def solve_by_substitution(root: hlo.TriangularSolve, a: Tensor, b: Tensor) -> Tensor:
+    """Transposing and reversing make every form a lower triangle on the left."""
+    a, b, is_lower = mx.as_matrices(a), mx.as_matrices(b), root.lower
     if root.transpose_a == "ADJOINT":
-        a = mx.conjugate(a)
+        a = a.conj()
     if root.left_side == (root.transpose_a != "NO_TRANSPOSE"):
         a, is_lower = mx.transpose(a), not is_lower
     b = b if root.left_side else mx.transpose(b)
     if not is_lower:
-        a, b = _reversed(a, ROWS, COLUMNS), _reversed(b, ROWS)
-    x = _solve(a, b, root.unit_diagonal, _piece_rows(a))
-    x = x if is_lower else _reversed(x, ROWS)
-    return mx.restored(x if root.left_side else mx.transpose(x), root.result)
+        a, b = a.reverse(ROWS, COLUMNS), b.reverse(ROWS)
+    x = _solve(a, b, root.unit_diagonal, _block_rows(a))
+    x = x if is_lower else x.reverse(ROWS)
+    return mx.restored(x if root.left_side else mx.transpose(x), Tensor(root.result))
 
 
-@RULES.rule(m.op(hlo.Cholesky))
-def factor_by_rows(root: hlo.Cholesky) -> Value:
-    factor, status = _cholesky(mx.as_matrices(root.a), root.lower)
-    return mx.restored(factor.unless(across(status != 0, factor), math.nan), root.result)
+@expands(RULES, hlo.Cholesky)
+def factor_by_rows(root: hlo.Cholesky, a: Tensor) -> Tensor:
+    factor, status = _cholesky(mx.as_matrices(a), root.lower)
+    return mx.restored(where(status != 0, math.nan, factor), a)
 
 
-def factor_in_place(a: Term, is_lower: bool) -> list[Term]:
+def factor_in_place(a: Tensor, is_lower: bool) -> list[Tensor]:
     """What `lapack.Potrf` describes."""
     (factor, status), (row, column) = _cholesky(a, is_lower), mx.positions(a)
-    return [factor.unless(row < column if is_lower else row > column, a), status]
+    return [where(row < column if is_lower else row > column, a, factor), status]
 
 
-# --- Pieces ---
+# --- Blocks ---
 
 
-def _reversed(x: Term, *axes: int) -> Term:
-    return Term(hlo.Reverse(x.value, axes).result)
-
-
-def _halves(x: Term, axis: int) -> tuple[Term, Term]:
+def _halves(x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     size = x.shape[axis]
-    return mx.cut(x, axis, 0, size // 2), mx.cut(x, axis, size // 2, size)
+    return x.slice(axis, 0, size // 2), x.slice(axis, size // 2, size)
 
 
-def _quarters(x: Term) -> list[Term]:
+def _quarters(x: Tensor) -> list[Tensor]:
     return [quarter for half in _halves(x, ROWS) for quarter in _halves(half, COLUMNS)]
 
 
-def _joined(first: Term, second: Term, axis: int) -> Term:
-    return Term(tensors.concatenate([first.value, second.value], axis))
-
-
-def _piece_rows(a: Term) -> int:
-    return max(PIECE_ROWS, math.ceil(a.shape[ROWS] / MOST_PIECES))
+def _block_rows(a: Tensor) -> int:
+    return max(BLOCK_ROWS, math.ceil(a.shape[ROWS] / MOST_BLOCKS))
 
 
 # --- Substitution ---
 
 
-def _solve(a: Term, b: Term, is_unit: bool, piece_rows: int) -> Term:
+def _solve(a: Tensor, b: Tensor, is_unit: bool, block_rows: int) -> Tensor:
     """x such that the lower triangle of `a` times x is `b`."""
-    if a.shape[ROWS] <= piece_rows:
+    if a.shape[ROWS] <= block_rows:
         return _substitute(a, b, is_unit)
     (first, _, below, second), (top, bottom) = _quarters(a), _halves(b, ROWS)
-    top = _solve(first, top, is_unit, piece_rows)
-    return _joined(top, _solve(second, bottom - mx.matmul(below, top), is_unit, piece_rows), ROWS)
+    top = _solve(first, top, is_unit, block_rows)
+    bottom = _solve(second, bottom - matmul(below, top), is_unit, block_rows)
+    return concatenate([top, bottom], ROWS)
 
 
-def _substitute(a: Term, b: Term, is_unit: bool) -> Term:
+def _substitute(a: Tensor, b: Tensor, is_unit: bool) -> Tensor:
     row, column = mx.positions(a)
-    below = a.unless(column >= row, 0)
+    below = where(column >= row, 0, a)
 
-    def next_row(i: Term, x: Term) -> list[Term]:
-        new = line(b, ROWS, i) - mx.matmul(line(below, ROWS, i), x)
+    def next_row(i: Tensor, x: Tensor) -> list[Tensor]:
+        new = dynamic_slice(b, ROWS, i) - matmul(dynamic_slice(below, ROWS, i), x)
         if not is_unit:
-            new /= across(line(line(a, ROWS, i), COLUMNS, i), new)
-        return [mx.with_line(x, ROWS, i, new)]
+            new /= dynamic_slice(dynamic_slice(a, ROWS, i), COLUMNS, i)
+        return [update_slice(x, ROWS, i, new)]
 
-    return mx.repeat(a.shape[ROWS], [b.like(0)], next_row)[0]
+    return for_loop(a.shape[ROWS], next_row, [b.like(0)])[0]
 
 
 # --- Factoring ---
 
 
-def _cholesky(a: Term, is_lower: bool) -> tuple[Term, Term]:
+def _cholesky(a: Tensor, is_lower: bool) -> tuple[Tensor, Tensor]:
     """The factor, and LAPACK's status. The diagonal is NaN from the first bad pivot on."""
-    upper = _factor(mx.transpose(a) if is_lower else a, 2 * _piece_rows(a))
-    status = mx.status(~(mx.real(mx.diagonal(upper)) > 0))
+    upper = _factor(mx.transpose(a) if is_lower else a, 2 * _block_rows(a))
+    status = mx.status(~(mx.diagonal(upper).real() > 0))
     return mx.transpose(upper) if is_lower else upper, status
 
 
-def _factor(a: Term, piece_rows: int) -> Term:
+def _factor(a: Tensor, block_rows: int) -> Tensor:
     """The upper factor, from the upper triangle."""
-    if a.shape[ROWS] <= piece_rows:
+    if a.shape[ROWS] <= block_rows:
         return _eliminate(a)
     first, beside, below, second = _quarters(a)
-    first = _factor(first, piece_rows)
-    beside = _solve(mx.adjoint(first), beside, False, piece_rows)
-    second = _factor(second - mx.matmul(mx.adjoint(beside), beside), piece_rows)
-    return _joined(_joined(first, beside, COLUMNS), _joined(below.like(0), second, COLUMNS), ROWS)
+    first = _factor(first, block_rows)
+    beside = _solve(mx.adjoint(first), beside, False, block_rows)
+    second = _factor(second - matmul(mx.adjoint(beside), beside), block_rows)
+    blocks = [first, beside], [below.like(0), second]
+    return concatenate([concatenate(row, COLUMNS) for row in blocks], ROWS)
 
 
-def _eliminate(a: Term) -> Term:
-    def next_row(i: Term, u: Term) -> list[Term]:
-        new = line(a, ROWS, i) - mx.matmul(mx.adjoint(line(u, COLUMNS, i)), u)
-        pivot = across(line(mx.real(new), COLUMNS, i), new)
-        root = pivot.apply(hlo.Sqrt).unless(pivot <= 0, math.nan)
-        column, here = mx.positions(new)[1], across(i, new)
-        row = mx.over_real(new, root).unless(column == here, root.to(a.element))
-        return [mx.with_line(u, ROWS, i, row.unless(column < here, 0))]
+def _eliminate(a: Tensor) -> Tensor:
+    def next_row(i: Tensor, u: Tensor) -> list[Tensor]:
+        new = dynamic_slice(a, ROWS, i) - matmul(mx.adjoint(dynamic_slice(u, COLUMNS, i)), u)
+        pivot = dynamic_slice(new.real(), COLUMNS, i).broadcast(new.shape)
+        root, column = where(pivot <= 0, math.nan, pivot.sqrt()), iota(new.shape, COLUMNS)
+        row = where(column == i, root.to(a.element), mx.divide_by_real(new, root))
+        return [update_slice(u, ROWS, i, where(column < i, 0, row))]
 
-    return mx.repeat(a.shape[ROWS], [a.like(0)], next_row)[0]
+    return for_loop(a.shape[ROWS], next_row, [a.like(0)])[0]

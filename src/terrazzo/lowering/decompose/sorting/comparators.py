@@ -4,28 +4,24 @@ from collections.abc import Hashable, Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo.base import COMPLEX, FLOAT, SIGNED, bit_width
+from terrazzo.dialects.stablehlo.base import COMPLEX, SIGNED, bit_width
 from terrazzo.ir import Value
-from terrazzo.lowering.decompose import regions, tensors
-from terrazzo.lowering.decompose.terms import Term
+from terrazzo.lowering.decompose import regions
+from terrazzo.tensor import Shape, Tensor, unsigned_type, where
 
 LEFT, RIGHT = 1, 2
 BOTH = LEFT | RIGHT
 
 
-def rank_of(x: Value, is_descending: bool) -> Value:
+def rank_of(x: Tensor, is_descending: bool) -> Tensor:
     """Unsigned integers that rise in the order wanted. Floats are in total order."""
-    element = x.shaped.element
-    if element is ir.i1:
-        rank = Term(x).to(ir.IntegerType(8, "u"))
-    else:
-        rank = Term(tensors.bitcast(x, tensors.unsigned(element)))
-    top = bit_width(element) - 1
-    if FLOAT.test(element):
+    is_boolean, top = x.element is ir.i1, bit_width(x.element) - 1
+    rank = x.to(ir.IntegerType(8, "u")) if is_boolean else x.bitcast(unsigned_type(x.element))
+    if x.is_float:
         rank ^= rank.apply(hlo.ShiftRightArithmetic, top) | 1 << top
-    elif SIGNED.test(element):
+    elif SIGNED.test(x.element):
         rank ^= 1 << top
-    return (~rank if is_descending else rank).value
+    return ~rank if is_descending else rank
 
 
 class Comparator:
@@ -57,19 +53,19 @@ class Comparator:
                 self._sides[result], self._numbers[result] = sides, number
         return inputs
 
-    def keys(self, inputs: Sequence[Value]) -> list[Value]:
+    def keys(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         if not self._is_split:
             return list(inputs)
         given = {argument: inputs[argument.index // 2] for argument in self._block.arguments}
         wanted = list(self._keys.values())
-        return regions.evaluate(self._block, given, wanted, inputs[0].shaped.shape)
+        return regions.evaluate(self._block, given, wanted, inputs[0].shape)
 
-    def holds(self, left: Sequence[Value], right: Sequence[Value], shape: tuple[int, ...]) -> Value:
+    def holds(self, left: Sequence[Tensor], right: Sequence[Tensor], shape: Shape) -> Tensor:
         """Whether the elements with the left keys go first."""
         keys, numbers = {LEFT: left, RIGHT: right}, list(self._keys)
         given = {v: keys[self._sides[v]][numbers.index(self._numbers[v])] for v in self._inputs}
         if not self._is_split:
-            return regions.apply(self._block, list(given.values()))[0]
+            return regions.vectorized(self._block, *given.values())[0]
         return regions.evaluate(self._block, given, self._block.terminator.operands, shape)[0]
 
     @property
@@ -82,11 +78,11 @@ class Comparator:
         is_strict = op.comparison_direction in ("LT", "GT")
         return op if is_opposed and is_strict and not COMPLEX.test(op.lhs.shaped.element) else None
 
-    def ranks(self, inputs: Sequence[Value]) -> Value:
+    def ranks(self, inputs: Sequence[Tensor]) -> Tensor:
         """For a comparator that is a `comparison`, unsigned integers in the same order."""
         comparison, [key] = self.comparison, self.keys(inputs)
         assert comparison is not None
-        if FLOAT.test(key.shaped.element) and comparison.compare_type != "TOTALORDER":
-            key = Term(key).unless(Term(key) == 0, 0).value
+        if key.is_float and comparison.compare_type != "TOTALORDER":
+            key = where(key == 0, 0, key)
         is_swapped = self._sides[comparison.lhs] == RIGHT
         return rank_of(key, (comparison.comparison_direction == "GT") != is_swapped)

@@ -6,26 +6,22 @@ distance, so a pass reads memory in order, and all the passes are one kernel in 
 
 from collections.abc import Callable, Iterator, Sequence
 
-from terrazzo import ir
-from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
-from terrazzo.ir import Value
-from terrazzo.lowering.decompose import tensors
-from terrazzo.lowering.decompose.terms import Term
+from terrazzo import ir, tensor
+from terrazzo.tensor import Tensor, dynamic_slice, where
 
 # Whether an item goes before another. An item is one element of each matrix, and no two tie.
-Precedes = Callable[[Sequence[Value], Sequence[Value]], Value]
+Precedes = Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor]
 
 # Rows shorter than this fill vectors badly, so many of them are sorted side by side instead.
 SHORT_ROW = 64
 
 
-def sort_rows(matrices: Sequence[Value], precedes: Precedes) -> list[Value]:
-    rows, length = matrices[0].shaped.shape
+def sort_rows(matrices: Sequence[Tensor], precedes: Precedes) -> list[Tensor]:
+    rows, length = matrices[0].shape
     if length >= min(rows, SHORT_ROW):
         return _sort_along(1, matrices, precedes)
-    columns = _sort_along(0, [tensors.transpose(x, (1, 0)) for x in matrices], precedes)
-    return [tensors.transpose(x, (1, 0)) for x in columns]
+    columns = _sort_along(0, [x.transpose((1, 0)) for x in matrices], precedes)
+    return [x.transpose((1, 0)) for x in columns]
 
 
 def _passes(length: int) -> Iterator[tuple[int, int, int, int]]:
@@ -36,41 +32,38 @@ def _passes(length: int) -> Iterator[tuple[int, int, int, int]]:
         yield from ((higher - bit, length - higher + bit, bit, bit) for higher in bits[:count])
 
 
-def _sort_along(axis: int, matrices: Sequence[Value], precedes: Precedes) -> list[Value]:
-    passes = list(_passes(matrices[0].shaped.shape[axis]))
+def _sort_along(axis: int, matrices: Sequence[Tensor], precedes: Precedes) -> list[Tensor]:
+    passes = list(_passes(matrices[0].shape[axis]))
     if not passes:
         return list(matrices)
-    # A pass cannot work in place. With two in each turn of the loop, the second writes to the
-    # buffer that the first has read, and nothing is copied. Repeating the last changes nothing.
+    # A pass cannot work in place. With two in each iteration, the second writes to the buffer
+    # that the first has read, and nothing is copied. Repeating the last changes nothing.
     passes += passes[-1:] * (len(passes) % 2)
-    type = ir.TensorType((len(passes) // 2, 4), ir.i32)
-    tables = [hlo.Constant(ir.DenseElements.of(type, passes[i::2])).result for i in (0, 1)]
+    tables = [tensor.constant(passes[first::2], ir.i32) for first in (0, 1)]
 
-    def turn(counter: Value, items: list[Value]) -> list[Value]:
+    def step(counter: Tensor, *items: Tensor) -> Sequence[Tensor]:
         for table in tables:
-            row = tensors.reshape(tensors.window(table, 0, counter, 1), [4])
-            items = _exchange(axis, items, precedes, *(tensors.item(row, i) for i in range(4)))
+            numbers = tensor.unstack(tensor.dynamic_index(table, 0, counter), 0)
+            items = _exchange(axis, items, precedes, *numbers)
         return items
 
-    return tensors.repeat(len(passes) // 2, matrices, turn)
+    return tensor.for_loop(len(passes) // 2, step, matrices)
 
 
 def _exchange(
-    axis: int, items: Sequence[Value], precedes: Precedes, *numbers: Value
-) -> list[Value]:
-    shape = items[0].shaped.shape
-    length, place = shape[axis], Term(tensors.iota(shape, axis))
-    distance, end, bit, match = (Term(build.broadcast(number, shape)) for number in numbers)
+    axis: int, items: Sequence[Tensor], precedes: Precedes, *numbers: Tensor
+) -> tuple[Tensor, ...]:
+    distance, end, bit, match = numbers
+    length, place = items[0].shape[axis], tensor.iota(items[0].shape, axis)
     is_low = ((place & bit) == match) & (place < end)
     is_high = (((place - distance) & bit) == match) & (place >= distance)
 
-    def partner(x: Value) -> Value:
-        fill = tensors.scalar(0, x.shaped.element)
-        ahead = tensors.window(tensors.pad(x, fill, axis, 0, length), axis, numbers[0], length)
-        behind = tensors.window(tensors.pad(x, fill, axis, length, 0), axis, numbers[1], length)
-        return hlo.Select(is_low.value, ahead, behind).result
+    def partner(x: Tensor) -> Tensor:
+        ahead = dynamic_slice(x.pad({axis: (0, length)}), axis, distance, length)
+        behind = dynamic_slice(x.pad({axis: (length, 0)}), axis, end, length)
+        return where(is_low, ahead, behind)
 
     partners = list(map(partner, items))
-    is_ahead = Term(precedes(partners, items))
+    is_ahead = precedes(partners, items)
     swaps = (is_low & is_ahead) | (is_high & ~is_ahead)
-    return [hlo.Select(swaps.value, *pair).result for pair in zip(partners, items, strict=True)]
+    return tuple(where(swaps, *pair) for pair in zip(partners, items, strict=True))

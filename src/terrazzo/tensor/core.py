@@ -1,0 +1,302 @@
+"""The expression type, and the one place that makes each of constants, iotas and views."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from terrazzo import ir
+from terrazzo.dialects import chlo
+from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo.base import bit_width, sizes_at
+from terrazzo.dialects.stablehlo.build import splat
+from terrazzo.support.numbers import ceil_div
+from terrazzo.tensor.elements import working_type
+from terrazzo.tensor.sizes import Shape, Size, broadcast_shapes, dilated, replaced
+
+Operand: TypeAlias = "Tensor | complex"
+
+
+def _unary(kind: type[hlo.Elementwise]) -> Callable[[Tensor], Tensor]:
+    return lambda x: x.apply(kind)
+
+
+def _binary(kind: type[hlo.Elementwise]) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda lhs, rhs: lhs.apply(kind, rhs)
+
+
+def _reflected(kind: type[hlo.Elementwise]) -> Callable[[Tensor, complex], Tensor]:
+    return lambda rhs, lhs: rhs.like(lhs).apply(kind, rhs)
+
+
+def _comparison(direction: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda lhs, rhs: lhs.compare(direction, rhs)
+
+
+class Tensor:
+    """A value of StableHLO. Computing with it builds ops at the insertion point.
+
+    Operands broadcast as in NumPy. Their element types must agree, since each format has its own
+    rules for promotion; a Python number takes the type of the tensor beside it. Axes count from 0.
+    A method that would change nothing builds nothing.
+    """
+
+    __slots__ = ("value",)
+    __array_ufunc__ = None  # So that NumPy's scalars leave their operators to us.
+
+    def __init__(self, value: ir.Value) -> None:
+        self.value = value
+
+    def __bool__(self) -> bool:
+        raise TypeError("a tensor has no value until the program runs; use `where`")
+
+    # --- The type ---
+
+    @property
+    def shape(self) -> Shape:
+        return self.value.shaped.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return math.prod(self.shape)
+
+    @property
+    def element(self) -> ir.Type:
+        return self.value.shaped.element
+
+    @property
+    def is_float(self) -> bool:
+        return isinstance(self.element, ir.FloatType)
+
+    @property
+    def is_complex(self) -> bool:
+        return isinstance(self.element, ir.ComplexType)
+
+    def like(self, number: Operand) -> Tensor:
+        """A number as a constant of this tensor's type. A tensor stays as it is."""
+        return number if isinstance(number, Tensor) else full(self.shape, number, self.element)
+
+    def to(self, element: ir.Type) -> Tensor:
+        """Converts. A float saturates as an integer."""
+        if element is self.element:
+            return self
+        return Tensor(hlo.Convert(self.value, tensor_type(self.shape, element)).result)
+
+    def widen(self) -> Tensor:
+        """Converts f16 and bf16 to f32."""
+        return self.to(working_type(self.element))
+
+    def bitcast(self, element: ir.Type) -> Tensor:
+        """Reads the bits as an element of the same width."""
+        if element is self.element:
+            return self
+        return Tensor(hlo.BitcastConvert(self.value, tensor_type(self.shape, element)).result)
+
+    def bits(self) -> Tensor:
+        """The bits of a float, as a signed integer."""
+        return self.bitcast(ir.IntegerType(bit_width(self.element)))
+
+    # --- Elementwise ops. `//` and `%` round towards zero, and `>>` shifts zeros in. ---
+
+    def apply(self, kind: type[hlo.Elementwise], *others: Operand) -> Tensor:
+        """Any elementwise op, with this tensor as its first operand."""
+        return Tensor(kind(*_broadcast_together(self, self, *others)).result)
+
+    def compare(self, direction: str, other: Operand, order: str | None = None) -> Tensor:
+        """`direction` is such as "LT". With the `order` "TOTALORDER", NaNs and zeros have signs."""
+        lhs, rhs = _broadcast_together(self, self, other)
+        return Tensor(hlo.Compare(lhs, rhs, direction, compare_type=order).result)
+
+    __add__ = __radd__ = _binary(hlo.Add)
+    __mul__ = __rmul__ = _binary(hlo.Multiply)
+    __sub__, __rsub__ = _binary(hlo.Subtract), _reflected(hlo.Subtract)
+    __truediv__, __rtruediv__ = _binary(hlo.Divide), _reflected(hlo.Divide)
+    __floordiv__ = _binary(hlo.Divide)
+    __mod__ = _binary(hlo.Remainder)
+    __pow__ = _binary(hlo.Power)
+    __and__ = _binary(hlo.And)
+    __or__ = _binary(hlo.Or)
+    __xor__ = _binary(hlo.Xor)
+    __lshift__ = _binary(hlo.ShiftLeft)
+    __rshift__ = _binary(hlo.ShiftRightLogical)
+    __neg__ = _unary(hlo.Negate)
+    __invert__ = _unary(hlo.Not)
+    __abs__ = _unary(hlo.Abs)
+    __eq__ = _comparison("EQ")  # type: ignore[assignment]
+    __ne__ = _comparison("NE")  # type: ignore[assignment]
+    __lt__ = _comparison("LT")
+    __le__ = _comparison("LE")
+    __gt__ = _comparison("GT")
+    __ge__ = _comparison("GE")
+
+    maximum, minimum = _binary(hlo.Maximum), _binary(hlo.Minimum)
+    floor, ceil, round = _unary(hlo.Floor), _unary(hlo.Ceil), _unary(hlo.RoundNearestEven)
+    sqrt, rsqrt = _unary(hlo.Sqrt), _unary(hlo.Rsqrt)
+    exp, expm1 = _unary(hlo.Exponential), _unary(hlo.ExponentialMinusOne)
+    log, log1p = _unary(hlo.Log), _unary(hlo.LogPlusOne)
+    sin, cos, tan = _unary(hlo.Sine), _unary(hlo.Cosine), _unary(hlo.Tan)
+    atan2 = _binary(hlo.Atan2)
+
+    def is_nan(self) -> Tensor:
+        return self != self
+
+    def is_infinite(self) -> Tensor:
+        return abs(self) == math.inf
+
+    def is_finite(self) -> Tensor:
+        return abs(self) < math.inf
+
+    def real(self) -> Tensor:
+        return self.apply(hlo.Real) if self.is_complex else self
+
+    def imag(self) -> Tensor:
+        return self.apply(hlo.Imag) if self.is_complex else self.like(0)
+
+    def conj(self) -> Tensor:
+        return self.apply(chlo.Conj) if self.is_complex else self
+
+    # --- Views, which fusion makes free ---
+
+    def reshape(self, shape: Iterable[Size]) -> Tensor:
+        type = tensor_type(shape, self.element)
+        return self if type is self.value.type else Tensor(hlo.Reshape(self.value, type).result)
+
+    def flatten(self) -> Tensor:
+        return self.reshape([self.size])
+
+    def expand_dims(self, *axes: int) -> Tensor:
+        """Adds axes of size 1, which have these places in the result."""
+        sizes = iter(self.shape)
+        return self.reshape(1 if i in axes else next(sizes) for i in range(self.rank + len(axes)))
+
+    def squeeze(self, *axes: int) -> Tensor:
+        """Drops axes of size 1."""
+        return self.reshape(size for axis, size in enumerate(self.shape) if axis not in axes)
+
+    def transpose(self, order: Sequence[int]) -> Tensor:
+        """Axis `order[i]` becomes axis `i`."""
+        if list(order) == sorted(order):
+            return self
+        type = tensor_type(sizes_at(self.shape, order), self.element)
+        return Tensor(hlo.Transpose(self.value, order, type).result)
+
+    def untranspose(self, order: Sequence[int]) -> Tensor:
+        """Axis `i` becomes axis `order[i]`, which undoes `transpose`."""
+        return self.transpose([order.index(axis) for axis in range(self.rank)])
+
+    def move_axis(self, source: int, target: int) -> Tensor:
+        others = replaced(range(self.rank), source)
+        return self.transpose((*others[:target], source, *others[target:]))
+
+    def broadcast(self, shape: Sequence[Size], axes: Iterable[int] | None = None) -> Tensor:
+        """`axes` says where each of the tensor's own goes. By default they are the last."""
+        axes = list(range(len(shape) - self.rank, len(shape)) if axes is None else axes)
+        if self.shape == tuple(shape) and axes == sorted(axes):
+            return self
+        # With no axis that stretches, the reshape that kept a reduced one cancels.
+        stretched = [own for own, axis in enumerate(axes) if self.shape[own] == 1 != shape[axis]]
+        kept = [axis for own, axis in enumerate(axes) if own not in stretched]
+        type = tensor_type(shape, self.element)
+        return Tensor(hlo.BroadcastInDim(self.squeeze(*stretched).value, kept, type).result)
+
+    def slice(self, axis: int, start: Size, stop: Size, step: int = 1) -> Tensor:
+        """Both bounds lie from 0 to the size of the axis."""
+        type = tensor_type(replaced(self.shape, axis, ceil_div(stop - start, step)), self.element)
+        if type is self.value.type:
+            return self
+        starts, steps = (
+            replaced([0] * self.rank, axis, start),
+            replaced([1] * self.rank, axis, step),
+        )
+        limits = replaced(self.shape, axis, stop)
+        return Tensor(hlo.Slice(self.value, starts, limits, steps, type).result)
+
+    def reverse(self, *axes: int) -> Tensor:
+        return Tensor(hlo.Reverse(self.value, axes).result) if axes else self
+
+    def pad(
+        self,
+        padding: Mapping[int, tuple[Size, Size]],
+        fill: Operand = 0,
+        dilations: Mapping[int, int] | None = None,
+    ) -> Tensor:
+        """Puts the elements `dilations` apart, and adds so many before and after, for each axis.
+
+        A negative amount crops. `fill` is a scalar.
+        """
+        lows, highs = ([padding.get(i, (0, 0))[end] for i in range(self.rank)] for end in (0, 1))
+        gaps = [(dilations or {}).get(axis, 1) - 1 for axis in range(self.rank)]
+        if all(amount == 0 for amount in (*lows, *highs, *gaps)):
+            return self
+        axes = zip(lows, self.shape, gaps, highs, strict=True)
+        type = tensor_type(
+            (a + dilated(size, gap + 1) + b for a, size, gap, b in axes), self.element
+        )
+        fill = fill if isinstance(fill, Tensor) else scalar(fill, self.element)
+        return Tensor(hlo.Pad(self.value, fill.value, lows, highs, gaps, type).result)
+
+
+def tensor_type(shape: Iterable[Size], element: ir.Type) -> ir.TensorType:
+    return ir.TensorType(tuple(shape), element)
+
+
+def wrap(values: Iterable[ir.Value]) -> list[Tensor]:
+    return [Tensor(value) for value in values]
+
+
+def unwrap(tensors: Iterable[Tensor]) -> list[ir.Value]:
+    return [x.value for x in tensors]
+
+
+def full(shape: Iterable[Size], numbers: ArrayLike, element: ir.Type) -> Tensor:
+    """A constant, from one number or from all. They wrap or overflow as in C."""
+    with np.errstate(all="ignore"):
+        numbers = np.asarray(numbers).astype(ir.dtype_of(element), copy=False)
+    return Tensor(splat(tensor_type(shape, element), numbers))
+
+
+def constant(numbers: ArrayLike, element: ir.Type) -> Tensor:
+    """A constant with the shape of an array."""
+    return full(np.shape(numbers), numbers, element)
+
+
+def scalar(number: complex, element: ir.Type = ir.i32) -> Tensor:
+    return full((), number, element)
+
+
+def iota(shape: Iterable[Size], axis: int, element: ir.Type = ir.i32) -> Tensor:
+    """Each element's index along an axis."""
+    return Tensor(hlo.Iota(axis, tensor_type(shape, element)).result)
+
+
+def where(condition: Tensor, if_true: Operand, if_false: Operand) -> Tensor:
+    """One of the choices must be a tensor, to give the element type."""
+    model = if_true if isinstance(if_true, Tensor) else if_false
+    assert isinstance(model, Tensor), "two numbers have no element type"
+    return Tensor(hlo.Select(*_broadcast_together(model, condition, if_true, if_false)).result)
+
+
+def copysign(magnitude: Operand, sign: Tensor) -> Tensor:
+    size = abs(sign.like(magnitude))
+    return where(sign.bits() < 0, -size, size)
+
+
+def _broadcast_together(model: Tensor, *operands: Operand) -> list[ir.Value]:
+    """Values of one shape. Numbers get the model's element type."""
+    shapes = {x.shape for x in operands if isinstance(x, Tensor)}
+    shape = model.shape if len(shapes) == 1 else broadcast_shapes(*shapes)
+
+    def fitted(x: Operand) -> Tensor:
+        if not isinstance(x, Tensor):
+            return full(shape, x, model.element)
+        return x if len(shapes) == 1 else x.broadcast(shape)
+
+    return [fitted(x).value for x in operands]

@@ -1,0 +1,38 @@
+"""Products, and the other ops on the last two axes."""
+
+from collections.abc import Sequence
+
+from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo.base import sizes_at
+from terrazzo.support.sequences import without
+from terrazzo.tensor.core import Tensor, tensor_type
+from terrazzo.tensor.sizes import Size, broadcast_shapes
+
+AxisPairs = Sequence[tuple[int, int]]  # An axis of the left operand, and one of the right.
+
+
+def dot(left: Tensor, right: Tensor, summed: AxisPairs, batch: AxisPairs = ()) -> Tensor:
+    """Sums of products. The result has the batch axes, the rest of `left`, the rest of `right`."""
+    sides = [tuple(pair[side] for pair in pairs) for pairs in (batch, summed) for side in (0, 1)]
+    own = without(left.shape, sides[0] + sides[2]) + without(right.shape, sides[1] + sides[3])
+    type = tensor_type(sizes_at(left.shape, sides[0]) + own, left.element)
+    numbers = hlo.DotDimensionNumbers(*sides)
+    return Tensor(hlo.DotGeneral(left.value, right.value, numbers, type).result)
+
+
+def matmul(
+    left: Tensor, right: Tensor, transpose_left: bool = False, transpose_right: bool = False
+) -> Tensor:
+    """The products of matrices, whose leading axes broadcast."""
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    left, right = (x.broadcast((*batch, *x.shape[-2:])) for x in (left, right))
+    summed = len(batch) + (not transpose_left), len(batch) + transpose_right
+    return dot(left, right, [summed], [(axis, axis) for axis in range(len(batch))])
+
+
+def diagonal(x: Tensor, length: Size, offset: int = 0) -> Tensor:
+    """The first elements of each matrix's diagonal, or of one so far above it."""
+    *batch, rows, columns = x.shape
+    start = offset if offset >= 0 else -offset * columns
+    stop = start + (length - 1) * (columns + 1) + 1
+    return x.reshape((*batch, rows * columns)).slice(len(batch), start, stop, columns + 1)
