@@ -38,6 +38,9 @@ CAUSES = {
     vk.ERROR_DEVICE_LOST: LOST,
 }
 
+# MoltenVK reads this as it is loaded. Unless it is 0, some versions let Metal reassociate floats
+# and assume that they are finite, whatever a shader declares.
+FAST_MATH = "MVK_CONFIG_FAST_MATH_ENABLED"
 # With this variable set to 1, Khronos's layer checks each call, and its findings are logged.
 VALIDATE = "TERRAZZO_VULKAN_VALIDATE"
 VALIDATION_LAYER = b"VK_LAYER_KHRONOS_validation"
@@ -62,6 +65,7 @@ def open_library() -> ctypes.CDLL:
 
 class Loader:
     def __init__(self) -> None:
+        os.environ.setdefault(FAST_MATH, "0")
         self.lookup = Lookup(("vkGetInstanceProcAddr", open_library()))
         self.api = vk.GlobalCommands(partial(bind, partial(self.lookup, None)))
 
