@@ -5,6 +5,7 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 import pytest
+from numerics.drivers import degrade
 from numerics.programs import DTYPES, Case, check, pairs
 from targets.loops import one_kernel
 from targets.processors import AARCH64, AVX2, undefined_symbols
@@ -13,9 +14,9 @@ import terrazzo
 from benchmarks import accuracy
 from benchmarks.accuracy import FUNCTIONS
 from terrazzo import ir
-from terrazzo.dialects import arith, math
+from terrazzo.dialects import arith
 from terrazzo.lowering.expand_math import expand_math
-from terrazzo.lowering.terms import Term, where
+from terrazzo.lowering.loops_to_spirv import rounding
 from terrazzo.runtime import open_device
 from terrazzo.targets.cpu import build
 
@@ -39,8 +40,8 @@ BOUNDS = {
     "cbrt": ("math.cbrt", 1),
     "remainder": ("arith.remf", 0),
 }
-# What a division may add that is two places off. These formulas end in one.
-DIVISION_ERRORS = {"tanh": 3, "erfc": 4, "tan": 4, "atan2": 4, "rsqrt": 4, "log": 0.5, "log1p": 0.5}
+# What a division may add that is three places off. These formulas end in a rough one.
+DIVISION_ERRORS = {"tanh": 4, "erfc": 5, "log": 0.7, "log1p": 0.7}
 SIZES = {"f32": 42_000, "f64": 1_400}
 
 each_type = pytest.mark.parametrize("type", SIZES)
@@ -155,25 +156,14 @@ def test_each_lane_gives_what_a_scalar_does(type):
         np.testing.assert_array_equal(vectors[name], scalars[name], err_msg=name)
 
 
-def degrade(module):
-    """Does the worst that Vulkan allows: splits each fma, and moves each quotient two places."""
-    for op in module.find(math.Fma):
-        with ir.before(op):
-            op.replace([(Term(op.a) * Term(op.b) + Term(op.c)).value])
-    for op in module.find(arith.DivF):
-        with ir.before(op):
-            quotient = Term(op.lhs) / Term(op.rhs)
-            bits = quotient.bits()
-            moved = where((bits & 4) == 0, bits + 2, bits - 2).bitcast(quotient.element)
-            is_ordinary = (abs(quotient) > 0) & (abs(quotient) < np.inf)
-            op.replace([where(is_ordinary, moved, quotient).value])
-    return module
-
-
 @each_type
 def test_a_careless_device_loses_little(type):
-    for name, result in run_kernel(degrade(expanded_kernel(type, 0)), type).items():
-        bound = BOUNDS[name][1] + DIVISION_ERRORS.get(name, 0)
+    module = expanded_kernel(type, 0)
+    for op in rounding.inexact_ops(module):
+        with ir.before(op):
+            op.replace([rounding.correctly_rounded(op).value])
+    for name, result in run_kernel(degrade(module), type).items():
+        bound = BOUNDS[name][1] + (DIVISION_ERRORS.get(name, 0) if type == "f32" else 0)
         assert_within(bound, name, type, result, may_flush=True)
 
 

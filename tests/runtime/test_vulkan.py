@@ -31,7 +31,7 @@ from terrazzo.runtime.vulkan.memory import (
     STAGING_BYTES,
     shares_host_memory,
 )
-from terrazzo.support import Error
+from terrazzo.support import CompilerWarning, Error
 
 BYTES = ArrayType((100,), "uint8")
 VALUES = np.arange(100, dtype=np.uint8)
@@ -70,6 +70,19 @@ def test_the_device_describes_itself(vulkan):
         open_device("vulkan:99")
 
 
+def test_moltenvk_is_told_not_to_use_fast_math_before_it_is_loaded(vulkan, monkeypatch):
+    seen, load = [], loader.open_library
+    monkeypatch.delenv("MVK_CONFIG_FAST_MATH_ENABLED")
+    monkeypatch.setattr(
+        loader,
+        "open_library",
+        lambda: seen.append(os.environ["MVK_CONFIG_FAST_MATH_ENABLED"]) or load(),
+    )
+    loader.Loader()
+    assert seen == ["0"]
+
+
+@pytest.mark.filterwarnings("error")
 def test_a_discrete_gpu_comes_first_and_an_old_one_is_left_out(vulkan, monkeypatch):
     api = loader.shared_instance().api
     handle, describe = adapter.find_adapters()[0].handle, api.vkGetPhysicalDeviceProperties
@@ -88,6 +101,9 @@ def test_a_discrete_gpu_comes_first_and_an_old_one_is_left_out(vulkan, monkeypat
     monkeypatch.setattr(api, "vkEnumeratePhysicalDevices", enumerate_four)
     monkeypatch.setattr(api, "vkGetPhysicalDeviceProperties", disguise)
     assert [found.name for found in adapter.find_adapters()] == ["discrete", "integrated", "cpu"]
+    machine = iter([(b"cpu", 4, 2), (b"ancient cpu", 4, 0), (b"old", 2, 1), (b"cpu", 4, 2)])
+    with pytest.warns(CompilerWarning, match=r"is cpu, on the CPU, because old lacks Vulkan 1\.2$"):
+        adapter.find_adapters()
     machine = iter([(b"old", 2, 1)] * 4)
     with pytest.raises(Error, match=r"old lacks Vulkan 1\.2.*install"):
         adapter.find_adapters()

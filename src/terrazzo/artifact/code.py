@@ -15,6 +15,10 @@ from terrazzo.artifact.target import Target
 ALIGNMENT = 64
 CPU_ENTRY = "terrazzo_main"
 
+# The id of a boolean specialization constant in shaders: whether the driver's own division and
+# square root are correctly rounded. Where it is left false, the shader corrects them.
+ROUNDS_CORRECTLY = 0
+
 
 @dataclass(frozen=True)
 class ArrayType:

@@ -9,6 +9,7 @@ from terrazzo.lowering.expand_math.floats import (
     high_half,
     nearest_integer,
     power_of_two,
+    rough_quotient,
     scale,
     small_to_float,
 )
@@ -33,7 +34,7 @@ def cbrt(x: Term) -> Term:
     root = polynomial(w, CBRT[x.width])
     for _ in range(CBRT_STEPS[x.width]):
         square = root * root
-        root -= fma(square, root, -w) / (square * 3)
+        root -= rough_quotient(fma(square, root, -w), square * 3)
     is_usual = (magnitude > 0) & (magnitude < math.inf)
     return where(is_usual, copysign(root * power_of_two(biased, x), x), x)
 
@@ -68,7 +69,7 @@ class _LongDivision:
         self.digits_a_step = self.format.precision // 2 - 2
         self.head = high_half(divisor)
         self.tail = divisor - self.head
-        self.negated_inverse = -1 / divisor
+        self.negated_inverse = rough_quotient(divisor.like(-1), divisor)
 
     def step(self, rest: Term, digits_left: Term) -> tuple[Term, Term]:
         digits = minimum(digits_left, self.digits_a_step)

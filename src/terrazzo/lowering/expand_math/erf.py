@@ -3,7 +3,12 @@
 import math
 
 from terrazzo.lowering.expand_math.exponential import LN_2, LOG2_E, exp_near_zero, minus_ln2_times
-from terrazzo.lowering.expand_math.floats import high_half, nearest_integer, power_of_two
+from terrazzo.lowering.expand_math.floats import (
+    high_half,
+    nearest_integer,
+    power_of_two,
+    rough_quotient,
+)
 from terrazzo.lowering.expand_math.generated.coefficients import (
     ERF,
     ERF_TAIL,
@@ -43,7 +48,7 @@ def _erfc_of_positive(a: Term) -> Term:
     """
     p = polynomial(a, [-coefficient for coefficient in ERFC_P[a.width]])
     q = polynomial(a, ERFC_Q[a.width])
-    return _times_gaussian(q / fma(a, fma(q, math.sqrt(math.pi), p), q), a)
+    return _times_gaussian(rough_quotient(q, fma(a, fma(q, math.sqrt(math.pi), p), q)), a)
 
 
 def _times_gaussian(factor: Term, a: Term) -> Term:

@@ -7,6 +7,7 @@ from terrazzo.lowering.expand_math.floats import (
     exponent_field,
     nearest_integer,
     power_of_two,
+    rough_quotient,
     scale,
     small_to_float,
 )
@@ -72,7 +73,7 @@ def tanh(x: Term) -> Term:
     # One piece of ln(2) is enough: as the error of r grows with k, tanh flattens much faster.
     e = fma(s, _expm1_near_zero(fma(k, -LN_2, double)), s - 1)
     is_large = magnitude > 0.625
-    quotient = where(is_large, -2, e) / (e + 2)
+    quotient = rough_quotient(where(is_large, -2, e), e + 2)
     return copysign(where(is_large, quotient + 1, quotient), x)
 
 
@@ -99,7 +100,7 @@ def _log_of_parts(f: Term, exponent: Term) -> Term:
 
     As 2s = f - s f, the division touches only a small correction to f.
     """
-    s = f / (f + 2)
+    s = rough_quotient(f, f + 2)
     square = s * s
     correction = fma(square, polynomial(square, LOG[f.width]), -f)
     return fma(small_to_float(exponent, f), LN_2, fma(s, correction, f))

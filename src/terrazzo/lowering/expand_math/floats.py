@@ -3,6 +3,7 @@
 import math
 
 from terrazzo import ir
+from terrazzo.dialects import arith
 from terrazzo.lowering.terms import Term, fma, where
 from terrazzo.support.floats import float_to_bits
 
@@ -14,6 +15,13 @@ def high_half(x: Term) -> Term:
     """The leading half of the digits. The product of two such numbers is exact."""
     dropped = x.format.precision - x.format.precision // 2
     return (x.bits() & -(1 << dropped)).bitcast(x.element)
+
+
+def rough_quotient(dividend: Term, divisor: Term) -> Term:
+    """A division that may be a few ULP off, which spares a shader the work of rounding it right."""
+    division = arith.DivF(dividend.value, divisor.value)
+    division.fastmath = frozenset({"afn"})
+    return Term(division.result)
 
 
 def accumulate(start: Pair, *addends: Term) -> Pair:

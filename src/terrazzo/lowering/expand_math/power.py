@@ -12,6 +12,7 @@ from terrazzo.lowering.expand_math.floats import (
     decompose,
     high_half,
     nearest_integer,
+    rough_quotient,
     scale,
     small_to_float,
     times_constant,
@@ -72,10 +73,10 @@ def _three_halves_log(m: Term) -> Pair:
     the first division goes into d.
     """
     f = m - 1
-    s = high_half(f / (f + 2))
+    s = high_half(rough_quotient(f, f + 2))
     f_head = high_half(f)
     residue = fma(-s, f - f_head, fma(-s, f_head, fma(s, -2, f)))
-    d = residue / fma(f, 1 - s, 2)
+    d = rough_quotient(residue, fma(f, 1 - s, 2))
     square = s * s
     series = square * square * polynomial(square, PRECISE_LOG[m.width])
     factor = high_half(square + 3)

@@ -17,6 +17,7 @@ from terrazzo.lowering.loops_to_spirv.addresses import load_buffers
 from terrazzo.lowering.loops_to_spirv.descriptors import bind_arguments
 from terrazzo.lowering.loops_to_spirv.features import find_needs
 from terrazzo.lowering.loops_to_spirv.memref_rules import shared_variable
+from terrazzo.lowering.loops_to_spirv.rounding import round_in_shader
 from terrazzo.lowering.loops_to_spirv.rules import RULES
 from terrazzo.lowering.loops_to_spirv.types import (
     convert_type,
@@ -101,6 +102,8 @@ def _build_shader(
             arguments = reach_arguments(kernel, function) + _allocate_buffers(kernel, function)
             ir.inline_block(kernel.body, arguments)
             spirv.Return()
+        if reach_arguments is load_buffers:  # Other shaders convert op for op, as in MLIR.
+            round_in_shader(function)
         convert(function, RULES, lambda op: op.name.startswith("spirv."), convert_type)
         del function.attributes[ENTRY_POINT_ABI]  # The execution mode takes its place.
         hide_zeros(function)

@@ -16,7 +16,8 @@ from terrazzo.runtime.vulkan.loader import (
     collect,
     shared_instance,
 )
-from terrazzo.support import Error
+from terrazzo.support import CompilerWarning, Error
+from terrazzo.support.diagnostics import warn
 
 # The best comes first.
 KINDS = {
@@ -68,8 +69,16 @@ class Features:
         setattr(struct, name, True)
 
 
+class Unfit(Error):
+    """A physical device lacks something that all our shaders need."""
+
+    def __init__(self, adapter: "Adapter", need: str) -> None:
+        super().__init__(f"{adapter.name} lacks {need}")
+        self.is_hardware = not adapter.is_cpu
+
+
 class Adapter:
-    """A physical device that can run our shaders. Any other raises an `Error`."""
+    """A physical device that can run our shaders. Any other raises `Unfit`."""
 
     def __init__(self, instance: Instance, handle: int) -> None:
         self.instance, self.handle = instance, handle
@@ -78,13 +87,14 @@ class Adapter:
         api.vkGetPhysicalDeviceProperties(handle, properties)
         self.name: str = properties.deviceName.decode(errors="replace")
         self.kind: int = properties.deviceType
+        self.is_cpu = self.kind == vk.PHYSICAL_DEVICE_TYPE_CPU
         self.limits = properties.limits
         self.version: int = properties.apiVersion
         if properties.apiVersion < VERSION_1_2:
-            raise Error(f"{self.name} lacks Vulkan 1.2")
+            raise Unfit(self, "Vulkan 1.2")
 
         if not self.supported("bufferDeviceAddress"):
-            raise Error(f"{self.name} lacks bufferDeviceAddress")
+            raise Unfit(self, "bufferDeviceAddress")
         self.features = self.supported(*OPTIONAL_FEATURES)
         self.queue_family = self._find_compute_queues()
 
@@ -98,6 +108,9 @@ class Adapter:
         self.subgroup_ops: int = newer.subgroupSupportedOperations if in_compute else 0
         self.has_shuffles = bool(self.subgroup_ops & vk.SUBGROUP_FEATURE_SHUFFLE_BIT)
         self.subgroup_size: int = newer.subgroupSize
+        # Lavapipe uses the processor's instructions. Where it stands in for a GPU, we forget that.
+        is_lavapipe = newest.driverID == vk.DRIVER_ID_MESA_LLVMPIPE
+        self.rounds_correctly: bool = is_lavapipe and os.environ.get(SCHEDULES) != "gpu"
         driver = newest.driverInfo.decode(errors="replace")
         self.description = ", ".join(filter(None, (self.name, KINDS[self.kind], driver)))
 
@@ -115,8 +128,7 @@ class Adapter:
 
     def target(self) -> Target:
         target = Target(features=self.features + self.float_controls)
-        is_cpu = self.kind == vk.PHYSICAL_DEVICE_TYPE_CPU
-        schedules = os.environ.get(SCHEDULES) or ("cpu" if is_cpu else "gpu")
+        schedules = os.environ.get(SCHEDULES) or ("cpu" if self.is_cpu else "gpu")
         if schedules not in ("cpu", "gpu"):
             raise Error(f"{SCHEDULES} must be cpu or gpu, but is {schedules!r}")
         if schedules == "cpu":
@@ -143,26 +155,32 @@ class Adapter:
         families = [family.queueFlags for family in collect(command, vk.QueueFamilyProperties)]
         able = [index for index, flags in enumerate(families) if flags & vk.QUEUE_COMPUTE_BIT]
         if not able:
-            raise Error(f"{self.name} lacks a compute queue")
+            raise Unfit(self, "a compute queue")
         return min(able, key=lambda index: families[index] & vk.QUEUE_GRAPHICS_BIT)
 
 
 def find_adapters() -> list[Adapter]:
-    """At least one, and the best first."""
+    """At least one, and the best first. It warns if that is a CPU only because a GPU is unfit."""
     instance = shared_instance()
     instance.check_process()
-    adapters, handles, refusals = [], [], []
+    adapters, handles = [], []
+    refusals: list[Error] = []
     try:
         command = partial(instance.api.vkEnumeratePhysicalDevices, instance.handle)
         handles = collect(command, ctypes.c_void_p)
     except Error as error:  # Which is how some loaders say that no driver found its hardware.
-        refusals.append(str(error))
+        refusals.append(error)
     for handle in handles:
         try:
             adapters.append(Adapter(instance, handle))
         except Error as error:
-            refusals.append(str(error))
+            refusals.append(error)
     if not adapters:
-        reasons = "; ".join(refusals) or "the drivers found none"
+        reasons = "; ".join(map(str, refusals)) or "the drivers found none"
         raise Error(f"no usable Vulkan device ({reasons}): {INSTALL_DRIVER}")
-    return sorted(adapters, key=lambda adapter: list(KINDS).index(adapter.kind))
+    adapters.sort(key=lambda adapter: list(KINDS).index(adapter.kind))
+    gpus = [str(error) for error in refusals if isinstance(error, Unfit) and error.is_hardware]
+    if gpus and (best := adapters[0]).is_cpu:
+        reasons = "; ".join(gpus)
+        warn(CompilerWarning(f"the device vulkan is {best.name}, on the CPU, because {reasons}"))
+    return adapters

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
@@ -83,13 +83,27 @@ class Driver:
         layout = create(self.api.vkCreatePipelineLayout, self.handle, info)
         return self.own(owner, self.api.vkDestroyPipelineLayout, layout)
 
-    def create_pipeline(self, owner: object, binary: bytes, entry: str, layout: int) -> int:
+    def create_pipeline(
+        self, owner: object, binary: bytes, entry: str, layout: int, flags: Collection[int] = ()
+    ) -> int:
+        """`flags` are the ids of the boolean specialization constants to set."""
+        true = ctypes.c_uint32(True)
+        entries = [vk.SpecializationMapEntry(constantID=flag, size=4) for flag in flags]
+        constants = vk.SpecializationInfo(
+            mapEntryCount=len(entries),
+            pMapEntries=array_of(vk.SpecializationMapEntry, entries),
+            dataSize=4,
+            pData=ctypes.addressof(true),
+        )
         words = (ctypes.c_uint32 * (len(binary) // 4)).from_buffer_copy(binary)
         source = vk.ShaderModuleCreateInfo(codeSize=len(binary), pCode=words)
         module = create(self.api.vkCreateShaderModule, self.handle, source)
         try:
             stage = vk.PipelineShaderStageCreateInfo(
-                stage=vk.SHADER_STAGE_COMPUTE_BIT, module=module, pName=entry.encode()
+                stage=vk.SHADER_STAGE_COMPUTE_BIT,
+                module=module,
+                pName=entry.encode(),
+                pSpecializationInfo=ctypes.pointer(constants),
             )
             info = vk.ComputePipelineCreateInfo(stage=stage, layout=layout)
             pipeline = create(self.api.vkCreateComputePipelines, self.handle, 0, 1, info)

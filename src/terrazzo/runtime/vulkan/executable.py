@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from terrazzo.artifact import Dispatch, If, Plan, Slice, VulkanCode, While
-from terrazzo.artifact.code import steps_in
+from terrazzo.artifact.code import ROUNDS_CORRECTLY, steps_in
 from terrazzo.runtime.memory import Buffer
 from terrazzo.runtime.vulkan.checks import buffer_sizes
 from terrazzo.runtime.vulkan.driver import COMPUTE, CommandPool, Driver
@@ -126,8 +126,9 @@ class Recorder:
         self._numbers = {key: number for number, key in enumerate(buffer_sizes(code))}
         self._pool = CommandPool(driver)
         self._layout = driver.create_layout(self, ADDRESS_BYTES)
+        flags = [ROUNDS_CORRECTLY] if driver.adapter.rounds_correctly else []
         self._pipelines = [
-            driver.create_pipeline(self, shader.binary, shader.name, self._layout)
+            driver.create_pipeline(self, shader.binary, shader.name, self._layout, flags)
             for shader in code.shaders
         ]
 
