@@ -113,6 +113,7 @@ def test_indexing():
             "reads": (F.embedding(i, y), x.index_select(1, row), y.gather(1, i)),
             "advanced": (x[:, i, row - 2], x[i, :, row]),
             "writes": (y.scatter(1, i, 2.0), y.scatter_add(0, i, y), x.index_add(0, row, x)),
+            "from the end": (x.index_fill(1, row - 2, 7), x.mT.put(i - 3, y[:2, :3], True)),
             "reduced": [y.scatter_reduce(1, i, y, kind, include_self=False) for kind in kinds],
             "masks": (x.index_put((x > 0,), x[0, 0, 0]), x.masked_scatter(y > 0, -x)),
             "masked rows": x.index_put((row > 1,), -x[:2]),

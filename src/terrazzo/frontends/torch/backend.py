@@ -1,15 +1,14 @@
 """Has PyTorch trace the forward and backward passes to pure ATen graphs, and takes those."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 
+from terrazzo.frontends.torch import private
+from terrazzo.frontends.torch.corrections import BEFORE_AUTOGRAD
 from terrazzo.frontends.torch.decompositions import decompositions
 from terrazzo.frontends.torch.options import Options
 from terrazzo.frontends.torch.partition import partition
@@ -27,28 +26,22 @@ def compile_graph(
     chosen = Options.checked(options or {})
 
     def compile_aten(graph: fx.GraphModule, _: Sequence[Any]) -> Any:
-        return make_boxed_func(partition(graph, chosen).forward)
+        return private.make_boxed_func(partition(graph, chosen).forward)
 
     def compile_inference(graph: fx.GraphModule, examples: Sequence[Any]) -> Any:
         update_inputs_in_place(graph.graph)
         return compile_aten(graph, examples)
 
-    with _lstms_unfused(module):
-        return aot_autograd(
+    with _lstms_unfused(module), private.replacing_before_autograd(BEFORE_AUTOGRAD):
+        return private.aot_autograd(
             fw_compiler=compile_aten,
             inference_compiler=compile_inference,
             decompositions=decompositions(),
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=private.min_cut_rematerialization_partition,
         )(module, examples)
 
 
-@contextmanager
-def _lstms_unfused(module: fx.GraphModule) -> Iterator[None]:
+def _lstms_unfused(module: fx.GraphModule) -> AbstractContextManager[None]:
     """With oneDNN at hand, PyTorch would trace an LSTM to opaque calls of that library."""
-    was_enabled = torch._C._get_mkldnn_enabled()
     has_lstm = any(node.target is torch.lstm for node in module.graph.nodes)
-    torch._C._set_mkldnn_enabled(was_enabled and not has_lstm)
-    try:
-        yield
-    finally:
-        torch._C._set_mkldnn_enabled(was_enabled)
+    return private.without_onednn() if has_lstm else nullcontext()

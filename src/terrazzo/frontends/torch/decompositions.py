@@ -6,17 +6,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.nn.functional import gelu, layer_norm, linear, relu
 
+from terrazzo.frontends.torch.checks import with_checks
 from terrazzo.frontends.torch.converters import CONVERTERS, overloads
+from terrazzo.frontends.torch.corrections import CORRECTIONS
 from terrazzo.frontends.torch.placement import RANDOM
+from terrazzo.frontends.torch.private import core_aten_decompositions, get_decompositions
 
 # PyTorch has rules for these too, though it does not need them to reach Core ATen.
 _BEYOND_CORE = overloads(
-    """_addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
-    _native_batch_norm_legit _native_batch_norm_legit_functional addmv batch_norm_backward
-    bucketize dist grid_sampler_2d linalg_vector_norm narrow_copy
+    """_batch_norm_no_update _batch_norm_with_update_functional
+    _native_batch_norm_legit _native_batch_norm_legit_functional batch_norm_backward
+    dist grid_sampler_2d linalg_vector_norm narrow_copy
     native_batch_norm new_empty_strided permute_copy tril_indices triu_indices
     unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_trilinear3d view_copy"""
 )
@@ -43,11 +45,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     for name, function in _FOR_EACH.items():
         ops = overloads(f"_foreach_{name}") - _FACTORS_IN_A_TENSOR
         kept |= dict.fromkeys(ops, partial(_for_each, function))
-    return kept | {
-        torch.ops.aten.native_dropout.default: _dropout,
-        torch.ops.aten._native_multi_head_attention.default: _multi_head_attention,
-        torch.ops.aten._transformer_encoder_layer_fwd.default: _encoder_layer,
-    }
+    for name, rule in _FUSED.items():
+        kept |= dict.fromkeys(overloads(name), rule)
+    return with_checks(kept | CORRECTIONS)
 
 
 def _for_each(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> list[Tensor]:
@@ -115,3 +115,10 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
         else:
             x = layer_norm(x + layer(x), [width], scale, shift, eps)
     return x
+
+
+_FUSED: dict[str, Callable[..., Any]] = {
+    "native_dropout.default": _dropout,
+    "_native_multi_head_attention.default": _multi_head_attention,
+    "_transformer_encoder_layer_fwd.default": _encoder_layer,
+}

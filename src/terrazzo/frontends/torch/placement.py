@@ -6,10 +6,14 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._prims import rng_prims
-from torch.utils._pytree import tree_leaves
 
 from terrazzo.frontends.torch.converters import CONVERTERS, ELEMENTS, by_schema, overloads
+from terrazzo.frontends.torch.private import (
+    OpOverload,
+    run_and_save_rng_state,
+    run_with_rng_state,
+    tree_leaves,
+)
 from terrazzo.frontends.torch.updates import PUT_IN_PLACE
 from terrazzo.support import CompilerWarning, Error
 from terrazzo.support.diagnostics import warn
@@ -21,7 +25,7 @@ RANDOM = overloads(
     rrelu_with_noise_functional uniform"""
 )
 # With these, a checkpoint draws the same numbers again in the backward pass.
-_REPLAYED = rng_prims.run_and_save_rng_state, rng_prims.run_with_rng_state
+_REPLAYED = run_and_save_rng_state, run_with_rng_state
 # These are about PyTorch's storage and Python's numbers. They do no arithmetic on tensors.
 _BOOKKEEPING = overloads(
     """_assert_async _assert_scalar _assert_tensor_metadata _local_scalar_dense as_strided_copy
@@ -72,7 +76,7 @@ def _place(node: fx.Node, places: dict[fx.Node, Place], strict: bool) -> Place:
         return Place.PYTORCH
     if op is operator.getitem:
         return places[node.all_input_nodes[0]]
-    is_aten = isinstance(op, torch._ops.OpOverload)
+    is_aten = isinstance(op, OpOverload)
     if isinstance(node.meta.get("val"), _NUMBERS) and (not is_aten or "::sym_" in op.name()):
         return Place.ANYWHERE
     is_view = is_aten and op.is_view

@@ -6,7 +6,8 @@ A program sees them in that order, so a transposed or channels-last tensor needs
 from typing import NamedTuple
 
 import torch
-from torch._prims_common import is_non_overlapping_and_dense_or_false
+
+from terrazzo.frontends.torch.private import is_non_overlapping_and_dense_or_false
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
-from torch._subclasses import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from terrazzo import ir
 from terrazzo.dialects import builtin, func
 from terrazzo.frontends.torch.converters import CONVERTERS, ELEMENTS, Call, Fault, by_schema
 from terrazzo.frontends.torch.converters.terms import Term, full, permute, reshape, unpermute
+from terrazzo.frontends.torch.private import FakeTensorMode, has_free_symbols
 from terrazzo.frontends.torch.strided import Strided
 from terrazzo.lowering.entry import ENTRY
 

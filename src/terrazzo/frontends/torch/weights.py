@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from terrazzo.frontends.torch.checksum import checksum
+from terrazzo.frontends.torch.private import is_parameter_or_buffer, version_of
 from terrazzo.runtime import Array, Device
 from terrazzo.runtime.array import Layout
 from terrazzo.runtime.memory import Bytes
@@ -23,12 +24,8 @@ _uploads: dict[int, dict[Hashable, _Upload]] = {}
 
 def is_weight(tensor: torch.Tensor) -> bool:
     """Whether it is a module's parameter or buffer, or a view of one."""
-    base = tensor if tensor._base is None else tensor._base
-    return (
-        isinstance(base, torch.nn.Parameter)
-        or hasattr(base, "_dynamo_static_input_type")
-        or id(tensor.untyped_storage()) in _uploads  # The backward pass gets detached views.
-    )
+    # The backward pass gets detached views.
+    return is_parameter_or_buffer(tensor) or tensor.untyped_storage() in _uploads
 
 
 def uploaded(
@@ -39,7 +36,7 @@ def uploaded(
     Its version misses writes through `.data` or NumPy, and those of some of PyTorch's own kernels.
     """
     is_counted = trusts_version and not tensor.is_inference()
-    stamp = tensor._version if is_counted else checksum(data)
+    stamp = version_of(tensor) if is_counted else checksum(data)
     storage = tensor.untyped_storage()
     if id(storage) not in _uploads:
         on_death(storage, _uploads.pop, id(storage), None)

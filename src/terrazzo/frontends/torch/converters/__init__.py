@@ -13,13 +13,26 @@ from terrazzo.frontends.torch.converters import (  # noqa: F401
     resampling,
     sorting,
 )
+from terrazzo.frontends.torch.converters.faults import unless
 from terrazzo.frontends.torch.converters.table import (
     CONVERTERS,
     ELEMENTS,
+    BadIndexError,
     Call,
     Fault,
     by_schema,
+    overflow,
     overloads,
 )
 
-__all__ = ["CONVERTERS", "ELEMENTS", "Call", "Fault", "by_schema", "overloads"]
+__all__ = [
+    "CONVERTERS",
+    "ELEMENTS",
+    "BadIndexError",
+    "Call",
+    "Fault",
+    "by_schema",
+    "overflow",
+    "overloads",
+    "unless",
+]

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Callable
+from itertools import starmap
 from typing import Any
 
 import torch
-import torch._inductor.inductor_prims  # Declares prims::fma, which Dynamo uses for optimisers.
 
 from terrazzo import ir
 from terrazzo.dialects import chlo
@@ -38,11 +38,6 @@ def _truncate(x: Term) -> Term:
     return x.apply(hlo.Floor).unless(x < 0, x.apply(hlo.Ceil)) if is_float(x) else x
 
 
-def _clamp(x: Term, low: Term | None, high: Term | None) -> Term:
-    x = x if low is None else x.apply(hlo.Maximum, low)
-    return x if high is None else x.apply(hlo.Minimum, high)
-
-
 def _gelu(x: Term, approximate: str) -> Term:
     if approximate == "tanh":
         inner = (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
@@ -57,6 +52,15 @@ def _elu(x: Term, alpha: Term, scale: Term, input_scale: Term) -> Term:
 def _digamma(x: Term) -> Term:
     """PyTorch has infinities at the zeros, where CHLO has NaN."""
     return x.apply(chlo.Digamma).unless(x == 0, copysign(math.inf, -x))
+
+
+def _is_pole(x: Term) -> Term:
+    return (x <= 0) & (x == x.apply(hlo.Floor))
+
+
+def _zeta(s: Term, q: Term) -> Term:
+    """PyTorch has infinity at every pole, where CHLO has NaN unless `s` is even."""
+    return s.apply(chlo.Zeta, q).unless(_is_pole(q) & ~(s < 1), math.inf)
 
 
 def _shift_right(x: Term, amount: Term) -> Term:
@@ -105,7 +109,7 @@ _REAL_FORMULAS: dict[str, Formula] = {
     "lgamma": _op(chlo.Lgamma),
     "digamma": _digamma,
     "special_i1e": _op(chlo.BesselI1e),
-    "special_zeta": _op(chlo.Zeta),
+    "special_zeta": _zeta,
     "hypot": lambda x, y: abs(x.apply(hlo.Complex, y)),
     "copysign": copysign,
     "floor": _rounding(hlo.Floor),
@@ -117,7 +121,6 @@ _REAL_FORMULAS: dict[str, Formula] = {
     "minimum": _op(hlo.Minimum),
     "fmax": _ignoring_nan(hlo.Maximum),
     "fmin": _ignoring_nan(hlo.Minimum),
-    "clamp hardtanh": _clamp,
     "relu": lambda x: x.apply(hlo.Maximum, 0),
     "leaky_relu": lambda x, slope: (x * slope).unless(x > 0, x),
     "elu": _elu,
@@ -138,15 +141,25 @@ _LOGIC = {
 }
 
 
+# Beside f16 and bf16, these ops take a scalar with all its digits, unless it comes first.
+_UNROUNDED = frozenset(("div", "elu", "floor_divide", "fma", "leaky_relu", "mul", "true_divide"))
+
+
 def _operands(call: Call, *arguments: Any) -> list[Term]:
-    """Scalars keep their digits beside f16 and bf16, but other tensors are rounded to it first."""
-    arguments = tuple(
-        x.to(call.element) if isinstance(x, Term) and x.shape else x for x in arguments
-    )
-    return [
-        operand(x, call.shape, call.working) if isinstance(x, Term | int | float | complex) else x
-        for x in arguments
-    ]
+    """Each in the result's shape, rounded to its type, and then widened to compute with."""
+
+    def prepared(position: int, x: Any) -> Any:
+        if not isinstance(x, Term | int | float | complex):
+            return x
+        is_unrounded = position > 0 and call.name in _UNROUNDED and _is_scalar(x)
+        return operand(x, call.shape, call.working if is_unrounded else call.element)
+
+    terms = starmap(prepared, enumerate(arguments))
+    return [widen(x) if isinstance(x, Term) else x for x in terms]
+
+
+def _is_scalar(x: Term | complex) -> bool:
+    return not isinstance(x, Term) or math.prod(x.shape) == 1
 
 
 def _promoting(formula: Formula) -> Formula:
@@ -159,9 +172,18 @@ for _names, _formula in (_COMPLEX_FORMULAS | _REAL_FORMULAS).items():
 
 @converts("add sub", takes_complex=True)
 def add(call: Call, x: Term, y: Term | float, alpha: float) -> Term:
+    call.check_fits(alpha)
     x, other, factor = _operands(call, x, y, alpha)
     other = other if alpha == 1 else other * factor
     return x + other if call.name == "add" else x - other
+
+
+@converts("clamp hardtanh")
+def clamp(call: Call, x: Term, *bounds: Term | float | None) -> Term:
+    call.check_fits(*bounds)
+    x, low, high = _operands(call, x, *bounds)
+    x = x if low is None else x.apply(hlo.Maximum, low)
+    return x if high is None else x.apply(hlo.Minimum, high)
 
 
 @converts("abs", takes_complex=True)
@@ -173,8 +195,12 @@ def absolute(call: Call, x: Term) -> Term:
 def power(call: Call, base: Term | float, exponent: Term | float) -> Term:
     """PyTorch has the same short cuts, and they differ from `pow` at zeros and infinities."""
     x, y = _operands(call, base, exponent)
-    formula = None if isinstance(exponent, Term) else _POWERS.get(exponent)
-    return formula(x) if formula else x**y
+    if isinstance(exponent, Term):
+        return x**y
+    call.check_fits(exponent)
+    if isinstance(call.element, ir.IntegerType) and exponent < 0:
+        call.fail("integers to negative integer powers are not allowed")
+    return _POWERS[exponent](x) if exponent in _POWERS else x**y
 
 
 _POWERS: dict[float, Formula] = {
@@ -211,8 +237,10 @@ def remainder(call: Call, *operands: Term | float) -> Term:
 @converts("div.Tensor_mode div.Scalar_mode floor_divide")
 def divide(call: Call, dividend: Term, divisor: Term | float, mode: str | None = "floor") -> Term:
     x, y = _division(call, dividend, divisor)
-    if mode != "floor":
-        return _truncate((x / y).to(call.element)) if mode else x / y
+    if mode is None:
+        return x / y
+    if mode == "trunc":
+        return _truncate(x / y if _is_scalar(divisor) else (x / y).to(call.element))
     rest = x % y
     quotient = (x - rest) / y - _overshoots(rest, y).to(x.element)
     return quotient.apply(hlo.RoundNearestEven).unless(y == 0, x / y) if is_float(x) else quotient
@@ -221,7 +249,12 @@ def divide(call: Call, dividend: Term, divisor: Term | float, mode: str | None =
 @converts("polygamma")
 def polygamma(call: Call, order: int, x: Term) -> Term:
     x = x.to(call.working)
-    return x.like(order).apply(chlo.Polygamma, x) if order else _digamma(x)
+    if not order:
+        return _digamma(x)
+    y = x.like(order).apply(chlo.Polygamma, x)
+    if order == 1:
+        return y.unless(x == -math.inf, math.nan)
+    return y.unless(_is_pole(x), math.inf if order % 2 else -math.inf)
 
 
 @converts("round.decimals")

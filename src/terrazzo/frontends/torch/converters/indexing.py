@@ -12,7 +12,7 @@ from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo import build
 from terrazzo.dialects.stablehlo.base import Shape, other_dimensions, sizes_at
 from terrazzo.frontends.torch.converters import terms
-from terrazzo.frontends.torch.converters.table import Call, converts
+from terrazzo.frontends.torch.converters.table import BadIndexError, Call, converts
 from terrazzo.frontends.torch.converters.terms import (
     Term,
     expand,
@@ -45,13 +45,13 @@ def checked(call: Call, index: Term, size: int, kind: type[Exception] = IndexErr
 
 @converts("embedding", takes_complex=True)
 def embedding(call: Call, table: Term, index: Term, *_: Any) -> Term:
-    return index_select(call, table, 0, index)
+    return terms.take(table, 0, checked(call, index, table.shape[0]))
 
 
 @converts("index_select.default", takes_complex=True)
 def index_select(call: Call, x: Term, dim: int, index: Term) -> Term:
     x, axis = with_axis(x, dim)
-    return terms.take(x, axis, checked(call, index, x.shape[axis]))
+    return terms.take(x, axis, checked(call, index, x.shape[axis], BadIndexError))
 
 
 def _corner(x: Term, shape: Shape, but: int | None = None) -> Term:
@@ -99,10 +99,12 @@ def scatter(
     if 0 in index.shape:
         return x
     (x, axis), (index, _) = with_axis(x, dim), with_axis(index, dim)
-    index, kind = checked(call, index, x.shape[axis], RuntimeError), _REDUCTIONS[reduction]
+    error = BadIndexError if call.name == "index_reduce" else RuntimeError
+    index, kind = checked(call, index, x.shape[axis], error), _REDUCTIONS[reduction]
     if isinstance(source, Term):
         new = _corner(with_axis(source, dim)[0], index.shape)
     else:
+        call.check_fits(source)
         new = terms.full(index.shape, source, x.element)
     part = _corner(x, index.shape, but=axis)
     if kind and not includes_old:
@@ -244,11 +246,19 @@ def _put_rows(x: Term, index: Term, rows: Term, kind: Kind) -> Term:
     return _scatter(x, index, rows, numbers, kind)
 
 
+def _check_offsets(call: Call, offsets: Term, length: int) -> None:
+    call.fail_if(terms.cut(offsets, 0, 0, 1) != 0, RuntimeError, "the first offset must be 0")
+    following = terms.pad(offsets, length, 0, -1, 1)
+    message = f"the offsets must not decrease, or pass the number of indices, {length}"
+    call.fail_if(offsets > following, RuntimeError, message)
+
+
 @converts("_embedding_bag _embedding_bag_forward_only")
 def embedding_bag(call: Call, table: Term, index: Term, offsets: Term, *rest: Any) -> list[Any]:
     """The backward pass needs each index's bag, each bag's size, and the rows of the maxima."""
     _by_frequency, mode, _is_sparse, weights, _has_last_offset, padding = rest
     is_mean, is_max = mode == 1, mode == 2
+    _check_offsets(call, offsets, *index.shape)
     starts = _put_rows(terms.full(index.shape, 0, ir.i32), offsets, offsets.like(1), hlo.Add)
     owners = _running_count(starts) - 1
     bags = owners.unless(index == padding, -1)

@@ -1,12 +1,12 @@
 """The ops that make tensors, or move elements by a rule that the shapes alone decide."""
 
+import math
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
@@ -14,6 +14,7 @@ from terrazzo.dialects.stablehlo.base import other_dimensions
 from terrazzo.frontends.torch.converters import terms
 from terrazzo.frontends.torch.converters.table import Call, converts
 from terrazzo.frontends.torch.converters.terms import Term, cut, full, iota, reshape, with_axis
+from terrazzo.frontends.torch.private import statically_known_true, sym_eq
 from terrazzo.lowering.decompose import tensors
 
 
@@ -47,12 +48,15 @@ def zeros(call: Call, *_: Any) -> Term:
 
 @converts("full.default full_like fill", takes_complex=True)
 def filled(call: Call, _: Any, value: Term | float, *__: Any) -> Term:
+    """PyTorch lets a single float overflow to infinity."""
+    if math.prod(call.shape) > 1 or not call.dtype.is_floating_point:
+        call.check_fits(value)
     return terms.operand(value, call.shape, call.element)
 
 
-@converts("scalar_tensor", takes_complex=True)
+@converts("scalar_tensor prims::scalar_tensor", takes_complex=True)
 def scalar_tensor(call: Call, value: float, *_: Any) -> Term:
-    return full((), value, call.element)
+    return filled(call, (), value)
 
 
 @converts("arange.start_step")
@@ -142,6 +146,7 @@ def cat(call: Call, pieces: Sequence[Term], dim: int) -> Term:
 
 @converts("constant_pad_nd", takes_complex=True)
 def pad(call: Call, x: Term, amounts: Sequence[int], value: float) -> Term:
+    call.check_fits(value)
     zeros = [0] * len(x.shape)
     low, high = ([*amounts[side::2], *zeros][: len(zeros)][::-1] for side in (0, 1))
     fill, type = full((), value, x.element).value, ir.TensorType(call.shape, x.element)

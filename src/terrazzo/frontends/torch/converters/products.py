@@ -11,6 +11,9 @@ from terrazzo.frontends.torch.converters import terms
 from terrazzo.frontends.torch.converters.table import Call, converts
 from terrazzo.frontends.torch.converters.terms import Term, reduce, reshape, widen
 
+# `baddbmm` has a loop of its own for matrices that need fewer multiplications than this.
+_LEAST_BLAS_BATCH = 400
+
 
 def contract(x: Term, y: Term, x_axis: int = -1, y_axis: int = -2) -> Term:
     """Multiplies batches of matrices, summing along one of the last two axes of each."""
@@ -26,13 +29,34 @@ def product(call: Call, x: Term, y: Term) -> Term:
     return contract(x, y)
 
 
-@converts("addmm.default addbmm.default baddbmm.default", takes_complex=True)
+def _skips_product(call: Call, x: Term, y: Term) -> bool:
+    """Whether eager mode leaves it to BLAS, which reads neither factor if `alpha` is 0.
+
+    PyTorch's own loops multiply by the 0, and so keep a NaN.
+    """
+    if call.name == "baddbmm" and math.prod(x.shape[1:]) * y.shape[2] < _LEAST_BLAS_BATCH:
+        return False
+    if call.name == "addmv" and call.dtype.is_complex:
+        return False
+    return call.working is call.element
+
+
+@converts("addmm.default addmv.default addbmm.default baddbmm.default", takes_complex=True)
 def add_product(call: Call, bias: Term, x: Term, y: Term, beta: float, alpha: float) -> Term:
     """With a `beta` of 0, not even a NaN in the bias shows."""
-    total, bias = contract(x, y), terms.operand(bias, call.shape, call.working)
-    total = reshape(reduce(total, [0]), call.shape) if call.name == "addbmm" else total
-    total = total if alpha == 1 else total * alpha
-    return total if beta == 0 else total + (bias if beta == 1 else bias * beta)
+
+    def scaled(term: Term, factor: float) -> Term:
+        return term if factor == 1 else term * terms.full(call.shape, factor, call.working)
+
+    if 0 in x.shape or (alpha == 0 and _skips_product(call, x, y)):
+        total = terms.full(call.shape, 0, call.working)
+    else:
+        total = contract(x, reshape(y, (*y.shape, 1)) if call.name == "addmv" else y)
+        total = reduce(total, [0]) if call.name == "addbmm" else total
+        total = scaled(reshape(total, call.shape), alpha)
+    if beta == 0:
+        return total
+    return total + scaled(terms.operand(bias, call.shape, call.working), beta)
 
 
 @converts("_int_mm")

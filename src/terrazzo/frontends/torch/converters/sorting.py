@@ -9,6 +9,7 @@ import torch
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.frontends.torch.converters import terms
+from terrazzo.frontends.torch.converters.indexing import checked
 from terrazzo.frontends.torch.converters.reductions import best
 from terrazzo.frontends.torch.converters.table import ELEMENTS, Call, converts
 from terrazzo.frontends.torch.converters.terms import Term, iota, with_axis
@@ -74,11 +75,11 @@ def median_of_all(call: Call, x: Term) -> Term:
     return median(call, terms.flatten(x), 0)[0]
 
 
-@converts("searchsorted.Tensor")
+@converts("searchsorted")
 def search_sorted(
     call: Call,
     entries: Term,
-    x: Term,
+    x: Term | float,
     _: bool,
     is_right: bool,
     side: str | None,
@@ -86,9 +87,11 @@ def search_sorted(
 ) -> Term:
     """A binary search, which settles one bit of the answer at each step."""
     element, axis = ELEMENTS[torch.result_type(*call.examples[:2])], len(entries.shape) - 1
-    x = (x if axis else terms.flatten(x)).to(element)
+    x = terms.operand(x, call.shape, element)
+    x = x if axis else terms.flatten(x)
     length = entries.shape[-1]
     if order is not None:
+        order = checked(call, order, length, RuntimeError)
         entries = Term(tensors.take_along(entries.value, axis, order.value))
     found = terms.full(x.shape, 0, ir.i32)
     for bit in reversed(range(length.bit_length())):
@@ -97,3 +100,9 @@ def search_sorted(
         is_past = entry > x if is_right or side == "right" else entry >= x
         found = trial.unless(is_past | (trial > length), found)
     return found
+
+
+@converts("bucketize")
+def bucketize(call: Call, x: Term | float, boundaries: Term, *settings: bool) -> Term:
+    is_narrow, is_right = settings
+    return search_sorted(call, boundaries, x, is_narrow, is_right, None, None)

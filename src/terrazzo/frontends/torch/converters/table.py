@@ -5,6 +5,7 @@ tensors. It returns a term for each result. That term is then converted and resh
 that PyTorch expects, so a converter need not mind `keepdim` or narrow its floats.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +14,8 @@ from torch import fx
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.frontends.torch.converters.terms import Term, reduce, reshape
+from terrazzo.frontends.torch.converters.terms import Term, full, reduce, reshape
+from terrazzo.frontends.torch.private import is_pure_kernel, parameters_of
 from terrazzo.tensor import working_type
 
 ELEMENTS: dict[torch.dtype, ir.Type] = {
@@ -29,11 +31,28 @@ ELEMENTS: dict[torch.dtype, ir.Type] = {
 }
 
 
+class BadIndexError(IndexError, RuntimeError):
+    """For the ops that raise either of these in eager mode, by the layout of their operands."""
+
+
 class Fault(NamedTuple):
     """An exception that eager PyTorch raises for some data."""
 
     kind: type[Exception]
     message: str
+
+
+def overflow(number: object, dtype: torch.dtype) -> str | None:
+    """Why eager mode refuses to make an element of a Python number, if it does."""
+    if not isinstance(number, int | float) or dtype is torch.bool:
+        return None
+    if dtype.is_floating_point or dtype.is_complex:
+        fits = not math.isfinite(number) or abs(number) <= torch.finfo(dtype).max
+    else:
+        limits = torch.iinfo(dtype)
+        wraps = isinstance(number, int) and not dtype.is_signed
+        fits = (-limits.max if wraps else limits.min) <= number < limits.max + 1
+    return None if fits else f"the value {number} cannot be converted to {dtype} without overflow"
 
 
 class Call:
@@ -47,13 +66,24 @@ class Call:
         self.results = results
         first = next(result for result in results if result is not None)
         self.shape: tuple[int, ...] = tuple(first.shape)
+        self.dtype: torch.dtype = first.dtype
         self.element = ELEMENTS[first.dtype]
         self.working = working_type(self.element)
         self._flags = flags
 
     def fail_if(self, condition: Term, kind: type[Exception], message: str) -> None:
         """Makes the compiled function raise if the condition holds anywhere."""
-        fault = Fault(kind, f"{self.name}: {message}")
+        self.flag(condition, Fault(kind, f"{self.name}: {message}"))
+
+    def fail(self, message: str) -> None:
+        self.fail_if(full((), True, ir.i1), RuntimeError, message)
+
+    def check_fits(self, *numbers: object) -> None:
+        """Fails for a Python number that the result's type cannot hold."""
+        for message in filter(None, (overflow(number, self.dtype) for number in numbers)):
+            self.fail(message)
+
+    def flag(self, condition: Term, fault: Fault) -> None:
         flag = reshape(reduce(condition, range(len(condition.shape)), hlo.Or), ())
         self._flags[fault] = self._flags[fault] | flag if fault in self._flags else flag
 
@@ -71,8 +101,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def by_schema(node: fx.Node) -> list[Any]:
     """All the op's arguments in their declared order, with defaults filled in."""
-    op: Any = node.target
-    rest = op._schema.arguments[len(node.args) :]
+    rest = parameters_of(node.target)[len(node.args) :]
     return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
 
 
@@ -86,12 +115,7 @@ def overloads(names: str) -> frozenset[Any]:
         found += [
             getattr(packet, each) for each in ([overload] if overload else packet.overloads())
         ]
-    return frozenset(filter(_is_pure_kernel, found))
-
-
-def _is_pure_kernel(op: Any) -> bool:
-    """TorchScript has overloads of its own, for lists and numbers."""
-    return not op._schema.is_mutable and torch._C._dispatch_has_kernel(op.name())
+    return frozenset(filter(is_pure_kernel, found))
 
 
 def converts(

@@ -1,0 +1,31 @@
+"""The op `terrazzo::checked`, with which a decomposition raises for bad data."""
+
+import torch
+from torch import Tensor
+
+from terrazzo.frontends.torch.converters.table import BadIndexError, Call, Fault, converts
+from terrazzo.frontends.torch.converters.terms import Term
+
+_KINDS = {kind.__name__: kind for kind in (BadIndexError, IndexError, RuntimeError)}
+
+
+def unless(x: Tensor, is_bad: Tensor, kind: type[Exception], message: str) -> Tensor:
+    """`x`, unless `is_bad` holds anywhere. The check lasts for as long as its result is used."""
+    result: Tensor = torch.ops.terrazzo.checked(x, is_bad, kind.__name__, message)
+    return result
+
+
+@torch.library.custom_op("terrazzo::checked", mutates_args=())
+def _checked_in_pytorch(x: Tensor, is_bad: Tensor, kind: str, message: str) -> Tensor:
+    if is_bad.any():
+        raise _KINDS[kind](message)
+    return x.clone()
+
+
+_checked_in_pytorch.register_fake(lambda x, *_: torch.empty_like(x))
+
+
+@converts("terrazzo::checked", takes_complex=True)
+def checked(call: Call, x: Term, is_bad: Term, kind: str, message: str) -> Term:
+    call.flag(is_bad, Fault(_KINDS[kind], message))
+    return x

@@ -1,0 +1,158 @@
+"""Rules for the ops whose decomposition in PyTorch disagrees with their kernel.
+
+They differ at NaNs, at bounds that f16 and bf16 cannot hold, and on tensors of rank 0. Where a
+kernel's vector loop and its scalar tail disagree with each other, a rule keeps the NaN. A
+rule that is not `in_opmath` rounds its bounds, and each step, to the tensor's type.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, where
+
+from terrazzo.frontends.torch.converters import overloads, unless
+from terrazzo.frontends.torch.private import Rule, in_opmath
+
+aten = torch.ops.aten
+_NONE, _MEAN = 0, 1  # Values of a loss's `reduction`.
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
+
+
+@in_opmath
+def _smooth_l1_backward(gradient: Tensor, x: Tensor, y: Tensor, reduction: int, beta: float) -> Any:
+    gap = x - y
+    slope = where(gap.abs() >= beta, gap.sign(), gap / beta)
+    return gradient * (slope / x.numel() if reduction == _MEAN else slope)
+
+
+@in_opmath
+def _threshold_backward(gradient: Tensor, x: Tensor, threshold: float) -> Tensor:
+    return where(x <= threshold, 0, gradient)
+
+
+@in_opmath
+def _hardswish_backward(gradient: Tensor, x: Tensor) -> Tensor:
+    return where(x <= -3, 0, where(x >= 3, gradient, gradient * (x / 3 + 0.5)))
+
+
+@in_opmath
+def _elu_backward(
+    gradient: Tensor, alpha: float, scale: float, input_scale: float, is_result: bool, x: Tensor
+) -> Tensor:
+    if is_result:
+        return gradient * where(x <= 0, input_scale * (x + alpha * scale), scale)
+    return gradient * where(x > 0, scale, input_scale * alpha * scale * (x * input_scale).exp())
+
+
+def _huber(x: Tensor, y: Tensor, reduction: int = _MEAN, delta: float = 1) -> Tensor:
+    gap = (x - y).abs()
+    bound = gap.new_full((), delta)
+    return _reduced(where(gap < bound, 0.5 * gap * gap, bound * (gap - 0.5 * bound)), reduction)
+
+
+def _huber_backward(gradient: Tensor, x: Tensor, y: Tensor, reduction: int, delta: float) -> Tensor:
+    slope = (x - y).clamp(-delta, delta)
+    return gradient * (slope / x.numel() if reduction == _MEAN else slope)
+
+
+def _logit(x: Tensor, eps: float | None = None) -> Tensor:
+    x = x.to(torch.result_type(x, 1.0))
+    if eps is not None and eps >= 0:
+        low = x.new_full((), eps)
+        x = where(x < low, low, where(x > 1 - low, 1 - low, x))
+    return (x / (1 - x)).log()
+
+
+def _logit_backward(gradient: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
+    bound, outside = (0, torch.nan) if eps is None or eps < 0 else (eps, 0)
+    low = x.new_full((), bound)
+    return where((x < low) | (x > 1 - low), outside, gradient / (x * (1 - x)).abs())
+
+
+def _addmm_activation(*operands: Tensor, use_gelu: bool = False, **factors: float) -> Any:
+    return (aten.gelu if use_gelu else aten.relu)(aten.addmm(*operands, **factors))
+
+
+def _take(x: Tensor, index: Tensor) -> Any:
+    return aten.index(x.reshape(-1), [index])
+
+
+def _index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Any:
+    """A negative index counts from the end, which `index_copy` would refuse."""
+    filler = value.to(x) if isinstance(value, Tensor) else x.new_full((), value)
+    rows = torch.atleast_1d(x)
+    indices = [*[None] * (dim % rows.ndim), index.reshape(-1)]
+    return aten.index_put(rows, indices, filler).reshape(x.shape)
+
+
+def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Any:
+    flat = aten.index_put(x.reshape(-1), [index.reshape(-1)], source.reshape(-1), accumulate)
+    return aten.copy(x, flat.reshape(x.shape))
+
+
+CORRECTIONS: dict[Any, Rule] = {
+    aten.smooth_l1_loss_backward.default: _smooth_l1_backward,
+    aten.threshold_backward.default: _threshold_backward,
+    aten.hardswish_backward.default: _hardswish_backward,
+    aten.elu_backward.default: _elu_backward,
+    aten.huber_loss.default: _huber,
+    aten.huber_loss_backward.default: _huber_backward,
+    aten.logit.default: _logit,
+    aten.logit_backward.default: _logit_backward,
+    **dict.fromkeys(overloads("_addmm_activation.default"), _addmm_activation),
+    aten.take.default: _take,
+    **dict.fromkeys(overloads("index_fill.int_Scalar index_fill.int_Tensor"), _index_fill),
+    aten.put.default: _put,
+}
+
+
+def _softshrink(x: Tensor, bound: float = 0.5) -> Any:
+    """The value compares with the bound itself, and the gradient with the rounded one."""
+    shrink = in_opmath(lambda x: where(x.abs() <= bound, 0, x - x.sign() * bound))
+    return shrink(where(x.abs() <= bound, x.detach(), x))
+
+
+def _hinge(z: Tensor, counts: Tensor) -> Tensor:
+    """A NaN adds nothing to a margin loss, and 0 has no slope."""
+    return where(counts & (z > 0), z, 0)
+
+
+def _multi_margin_loss(
+    x: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1,
+    weight: Tensor | None = None,
+    reduction: int = _MEAN,
+) -> Tensor:
+    rows, labels = torch.atleast_2d(x), target.reshape(-1, 1)
+    is_other = torch.arange(rows.shape[1], device=x.device) != labels
+    terms = _hinge(margin - rows.gather(1, labels) + rows, is_other) ** p
+    terms = terms if weight is None else terms * weight.reshape(-1)[labels]
+    return _reduced(terms.mean(1).reshape(target.shape), reduction)
+
+
+def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    """A row's labels end at its first -1."""
+    rows, labels = torch.atleast_2d(x), torch.atleast_2d(target)
+    classes = rows.shape[1]
+    message = "multilabel_margin_loss: a target is out of range"
+    labels = unless(labels, (labels < -1) | (labels >= classes), RuntimeError, message)
+    is_label = (labels < 0).cumsum(1) == 0
+    is_target = where(is_label, labels, -1)[..., None] == torch.arange(classes, device=x.device)
+    is_target = is_target.any(1)
+    gaps = 1 - rows.gather(1, labels.clamp_min(0))[..., None] + rows[:, None]
+    losses = _hinge(gaps, is_label[..., None] & ~is_target[:, None]).sum((1, 2)) / classes
+    loss = _reduced(losses.reshape(x.shape[:-1]), reduction)
+    return loss, is_target.to(x.dtype).reshape(target.shape)
+
+
+# PyTorch decomposes these before it takes gradients, so their gradients are those of the rules.
+BEFORE_AUTOGRAD: dict[Any, Rule] = {
+    aten.softshrink.default: _softshrink,
+    aten.multi_margin_loss.default: _multi_margin_loss,
+    aten.multilabel_margin_loss_forward.default: _multilabel_margin_loss,
+}

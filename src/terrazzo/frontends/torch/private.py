@@ -1,0 +1,106 @@
+"""Every name that we use and that PyTorch does not promise to keep.
+
+A new release of PyTorch should need changes only here.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch._inductor.inductor_prims  # Declares prims::fma, which Dynamo uses for optimisers.
+from torch import fx
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp.decompositions import pw_cast_for_opmath
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
+from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._ops import OpOverload
+from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
+from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import has_free_symbols, statically_known_true, sym_eq
+from torch.utils._pytree import tree_leaves
+
+__all__ = [
+    "FakeTensorMode",
+    "OpOverload",
+    "aot_autograd",
+    "core_aten_decompositions",
+    "get_decompositions",
+    "has_free_symbols",
+    "is_non_overlapping_and_dense_or_false",
+    "make_boxed_func",
+    "min_cut_rematerialization_partition",
+    "run_and_save_rng_state",
+    "run_with_rng_state",
+    "statically_known_true",
+    "sym_eq",
+    "tree_leaves",
+]
+
+Rule = Callable[..., Any]
+
+
+def in_opmath(rule: Rule) -> Rule:
+    """Makes a rule compute with f16 and bf16 in f32, and round its result."""
+    return pw_cast_for_opmath(rule)
+
+
+def parameters_of(op: Any) -> list[torch.Argument]:
+    return list(op._schema.arguments)
+
+
+def is_pure_kernel(op: Any) -> bool:
+    """TorchScript has overloads of its own, for lists and numbers."""
+    return not op._schema.is_mutable and torch._C._dispatch_has_kernel(op.name())
+
+
+def is_parameter_or_buffer(tensor: torch.Tensor) -> bool:
+    """Whether it belongs to a module, or is a view of a tensor that does."""
+    base = tensor if tensor._base is None else tensor._base
+    return isinstance(base, torch.nn.Parameter) or hasattr(base, "_dynamo_static_input_type")
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def input_updates(graph: fx.Graph) -> Iterator[tuple[fx.Node, fx.Node]]:
+    """Each input that the traced function changed in place, with the node of its new value."""
+    output = graph.output_node()
+    results: Any = output.args[0]
+    for new, role in zip(results, output.meta["desc"], strict=True):
+        if isinstance(role, InputMutationAOTOutput):
+            for old in graph.find_nodes(op="placeholder"):
+                if old.meta.get("desc") == role.mutated_input:
+                    yield old, new
+
+
+@contextmanager
+def without_onednn() -> Iterator[None]:
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(was_enabled)
+
+
+@contextmanager
+def replacing_before_autograd(rules: Mapping[Any, Rule]) -> Iterator[None]:
+    """Replaces the rules that PyTorch applies before it takes gradients. Only tracing sees them."""
+
+    def install(op: Any, kernels: dict[Any, Rule]) -> None:
+        op.py_kernels = kernels
+        op._dispatch_cache.clear()
+
+    originals = {op: op.py_kernels for op in rules}
+    try:
+        for op, rule in rules.items():
+            install(op, originals[op] | {torch._C.DispatchKey.Autograd: rule})
+        yield
+    finally:
+        for op, kernels in originals.items():
+            install(op, kernels)
