@@ -49,6 +49,11 @@ def test_nans_reach_the_gradients_of_losses():
         "huber": lambda x: F.huber_loss(x, zeros, "none", 0.75),
         "logit": lambda x: x[0].logit(0.1),
         "softshrink": lambda x: F.softshrink(x[0]),
+        "nll": lambda x: F.nll_loss(x, labels, labels + 1.0, ignore_index=2) * nan,
+        "nll of a row": lambda x: F.nll_loss(x[0], labels[0], reduction="none"),
+        "nll of an image": lambda x: F.nll_loss(
+            x[None, :, None], labels[None, None], reduction="none"
+        ),
         "margin": lambda x: F.multi_margin_loss(x, labels, reduction="none"),
         "weighted margin": lambda x: F.multi_margin_loss(x[0], labels[1], 2, 0.5, labels + 1.0),
     }
@@ -112,9 +117,9 @@ def test_numbers_beside_narrow_floats_are_rounded_where_eager_mode_rounds_them(d
 
 def test_zeta_and_polygamma_have_pytorchs_poles():
     def cases(s, q):
-        return {"zeta": torch.special.zeta(s, q), **{n: q.polygamma(n) for n in (2, 3)}}
+        return {"zeta": torch.special.zeta(s, q), **{n: q[:-1].polygamma(n) for n in (2, 3)}}
 
-    s, q = tensor([[0.5], [1], [2], [2.5], [3], [nan]]), tensor([0, -2, -0.25, 1.5, -inf])
+    s, q = tensor([[0.5], [1], [2], [2.5], [3], [nan]]), tensor([0, -2, -0.25, 1.5, -inf, inf])
     check(cases, s, q, rtol=1e-4, atol=0)
 
 

@@ -72,6 +72,18 @@ def _logit_backward(gradient: Tensor, x: Tensor, eps: float | None = None) -> Te
     return where((x < low) | (x > 1 - low), outside, gradient / (x * (1 - x)).abs())
 
 
+def _nll_backward(gradient: Tensor, x: Tensor, target: Tensor, *rest: Any) -> Tensor:
+    """Every class but the target gets 0, even if the incoming gradient is not finite."""
+    weight, reduction, ignored, total_weight = rest
+    axis = min(x.ndim - 1, 1)
+    along = [-1 if each == axis else 1 for each in range(x.ndim)]
+    classes = torch.arange(x.shape[axis], device=x.device).view(along)
+    gradient = gradient / total_weight if reduction == _MEAN else gradient
+    gradient = gradient.unsqueeze(axis) if gradient.ndim else gradient
+    gradient = gradient if weight is None else gradient * weight.view(along)
+    return where((classes == target.unsqueeze(axis)) & (classes != ignored), -gradient, 0)
+
+
 def _addmm_activation(*operands: Tensor, use_gelu: bool = False, **factors: float) -> Any:
     return (aten.gelu if use_gelu else aten.relu)(aten.addmm(*operands, **factors))
 
@@ -103,6 +115,8 @@ CORRECTIONS: dict[Any, Rule] = {
     aten.logit.default: _logit,
     aten.logit_backward.default: _logit_backward,
     **dict.fromkeys(overloads("_addmm_activation.default"), _addmm_activation),
+    aten.nll_loss_backward.default: _nll_backward,
+    aten.nll_loss2d_backward.default: _nll_backward,
     aten.take.default: _take,
     **dict.fromkeys(overloads("index_fill.int_Scalar index_fill.int_Tensor"), _index_fill),
     aten.put.default: _put,

@@ -25,7 +25,7 @@ _uploads: dict[int, dict[Hashable, _Upload]] = {}
 def is_weight(tensor: torch.Tensor) -> bool:
     """Whether it is a module's parameter or buffer, or a view of one."""
     # The backward pass gets detached views.
-    return is_parameter_or_buffer(tensor) or tensor.untyped_storage() in _uploads
+    return is_parameter_or_buffer(tensor) or id(tensor.untyped_storage()) in _uploads
 
 
 def uploaded(

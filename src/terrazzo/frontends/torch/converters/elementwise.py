@@ -59,8 +59,12 @@ def _is_pole(x: Term) -> Term:
 
 
 def _zeta(s: Term, q: Term) -> Term:
-    """PyTorch has infinity at every pole, where CHLO has NaN unless `s` is even."""
-    return s.apply(chlo.Zeta, q).unless(_is_pole(q) & ~(s < 1), math.inf)
+    """PyTorch has infinity at every pole, where CHLO has NaN unless `s` is even.
+
+    And it has NaN where an infinite operand makes every term 0.
+    """
+    vanishes = (s > 1) & (q > 1) & (is_infinite(s) | is_infinite(q))
+    return s.apply(chlo.Zeta, q).unless(_is_pole(q) & ~(s < 1), math.inf).unless(vanishes, math.nan)
 
 
 def _shift_right(x: Term, amount: Term) -> Term:
