@@ -48,7 +48,8 @@ def test_nans_reach_the_gradients_of_losses():
         "its target": lambda x: F.smooth_l1_loss(zeros, x, reduction="none"),
         "huber": lambda x: F.huber_loss(x, zeros, "none", 0.75),
         "logit": lambda x: x[0].logit(0.1),
-        "softshrink": lambda x: F.softshrink(x[0]),
+        "shrinking": lambda x: F.softshrink(x[0]) + F.hardshrink(x[0]) * 2,
+        "relu6": lambda x: F.relu6(x[0]),
         "nll": lambda x: F.nll_loss(x, labels, labels + 1.0, ignore_index=2) * nan,
         "nll of a row": lambda x: F.nll_loss(x[0], labels[0], reduction="none"),
         "nll of an image": lambda x: F.nll_loss(

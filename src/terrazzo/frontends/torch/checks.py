@@ -31,7 +31,7 @@ def _in_range(name: str, index: Tensor, size: int, kind: type[Exception]) -> Ten
 def _rows(name: str, rule: Rule, x: Tensor, dim: int, index: Tensor, *rest: Any, **how: Any) -> Any:
     """PyTorch's rules are by `index_put`, which would count a negative index from the end."""
     kind = IndexError if name == "index_copy" else BadIndexError
-    index = _in_range(name, torch.atleast_1d(index), x.shape[dim] if x.ndim else 1, kind)
+    index = _in_range(name, index.reshape(index.shape or 1), x.shape[dim] if x.ndim else 1, kind)
     return rule(x, dim, index, *rest, **how)
 
 

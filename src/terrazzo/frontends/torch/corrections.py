@@ -16,6 +16,16 @@ from terrazzo.frontends.torch.private import Rule, in_opmath
 aten = torch.ops.aten
 _NONE, _MEAN = 0, 1  # Values of a loss's `reduction`.
 
+# Two things that changed between the kernels of PyTorch 2.13 and 2.16.
+_NAN, _TENTH = (torch.tensor([x], dtype=torch.bfloat16, device="cpu") for x in (torch.nan, 0.1))
+_NAN_HAS_NO_SLOPE = not aten.hardtanh_backward(_TENTH, _NAN, -1, 1)
+_SOFTSHRINK_ROUNDS = not aten.softshrink(_TENTH, 0.1)
+
+
+def _flat(x: Tensor, is_clipped: Tensor) -> Tensor:
+    """Where a function that clips `x` has no slope."""
+    return is_clipped | x.isnan() if _NAN_HAS_NO_SLOPE else is_clipped
+
 
 def _reduced(losses: Tensor, reduction: int) -> Tensor:
     return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
@@ -31,6 +41,11 @@ def _smooth_l1_backward(gradient: Tensor, x: Tensor, y: Tensor, reduction: int, 
 @in_opmath
 def _threshold_backward(gradient: Tensor, x: Tensor, threshold: float) -> Tensor:
     return where(x <= threshold, 0, gradient)
+
+
+@in_opmath
+def _hardtanh_backward(gradient: Tensor, x: Tensor, low: float, high: float) -> Tensor:
+    return where(_flat(x, (x <= low) | (x >= high)), 0, gradient)
 
 
 @in_opmath
@@ -69,7 +84,7 @@ def _logit(x: Tensor, eps: float | None = None) -> Tensor:
 def _logit_backward(gradient: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
     bound, outside = (0, torch.nan) if eps is None or eps < 0 else (eps, 0)
     low = x.new_full((), bound)
-    return where((x < low) | (x > 1 - low), outside, gradient / (x * (1 - x)).abs())
+    return where(_flat(x, (x < low) | (x > 1 - low)), outside, gradient / (x * (1 - x)).abs())
 
 
 def _nll_backward(gradient: Tensor, x: Tensor, target: Tensor, *rest: Any) -> Tensor:
@@ -95,7 +110,7 @@ def _take(x: Tensor, index: Tensor) -> Any:
 def _index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Any:
     """A negative index counts from the end, which `index_copy` would refuse."""
     filler = value.to(x) if isinstance(value, Tensor) else x.new_full((), value)
-    rows = torch.atleast_1d(x)
+    rows = aten.atleast_1d(x)
     indices = [*[None] * (dim % rows.ndim), index.reshape(-1)]
     return aten.index_put(rows, indices, filler).reshape(x.shape)
 
@@ -108,6 +123,7 @@ def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
 CORRECTIONS: dict[Any, Rule] = {
     aten.smooth_l1_loss_backward.default: _smooth_l1_backward,
     aten.threshold_backward.default: _threshold_backward,
+    aten.hardtanh_backward.default: _hardtanh_backward,
     aten.hardswish_backward.default: _hardswish_backward,
     aten.elu_backward.default: _elu_backward,
     aten.huber_loss.default: _huber,
@@ -123,10 +139,18 @@ CORRECTIONS: dict[Any, Rule] = {
 }
 
 
+def _shrunk(x: Tensor, bound: float) -> Tensor:
+    """`x`, with no gradient within the rounded bound."""
+    return where(_flat(x, x.abs() <= bound), x.detach(), x)
+
+
+def _hardshrink(x: Tensor, bound: float = 0.5) -> Tensor:
+    return where(x.abs() <= bound, 0, _shrunk(x, bound))
+
+
 def _softshrink(x: Tensor, bound: float = 0.5) -> Any:
-    """The value compares with the bound itself, and the gradient with the rounded one."""
-    shrink = in_opmath(lambda x: where(x.abs() <= bound, 0, x - x.sign() * bound))
-    return shrink(where(x.abs() <= bound, x.detach(), x))
+    shrink = in_opmath(lambda x, by: where(x.abs() <= by, 0, x - x.sign() * by))
+    return shrink(_shrunk(x, bound), x.new_full((), bound) if _SOFTSHRINK_ROUNDS else bound)
 
 
 def _hinge(z: Tensor, counts: Tensor) -> Tensor:
@@ -142,7 +166,7 @@ def _multi_margin_loss(
     weight: Tensor | None = None,
     reduction: int = _MEAN,
 ) -> Tensor:
-    rows, labels = torch.atleast_2d(x), target.reshape(-1, 1)
+    rows, labels = aten.atleast_2d(x), target.reshape(-1, 1)
     is_other = torch.arange(rows.shape[1], device=x.device) != labels
     terms = _hinge(margin - rows.gather(1, labels) + rows, is_other) ** p
     terms = terms if weight is None else terms * weight.reshape(-1)[labels]
@@ -151,7 +175,7 @@ def _multi_margin_loss(
 
 def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
     """A row's labels end at its first -1."""
-    rows, labels = torch.atleast_2d(x), torch.atleast_2d(target)
+    rows, labels = aten.atleast_2d(x), aten.atleast_2d(target)
     classes = rows.shape[1]
     message = "multilabel_margin_loss: a target is out of range"
     labels = unless(labels, (labels < -1) | (labels >= classes), RuntimeError, message)
@@ -166,6 +190,7 @@ def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[
 
 # PyTorch decomposes these before it takes gradients, so their gradients are those of the rules.
 BEFORE_AUTOGRAD: dict[Any, Rule] = {
+    aten.hardshrink.default: _hardshrink,
     aten.softshrink.default: _softshrink,
     aten.multi_margin_loss.default: _multi_margin_loss,
     aten.multilabel_margin_loss_forward.default: _multilabel_margin_loss,

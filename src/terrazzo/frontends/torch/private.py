@@ -45,7 +45,8 @@ Rule = Callable[..., Any]
 
 def in_opmath(rule: Rule) -> Rule:
     """Makes a rule compute with f16 and bf16 in f32, and round its result."""
-    return pw_cast_for_opmath(rule)
+    widened: Rule = pw_cast_for_opmath(rule)
+    return widened
 
 
 def parameters_of(op: Any) -> list[torch.Argument]:
