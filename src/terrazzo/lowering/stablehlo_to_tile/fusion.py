@@ -29,7 +29,7 @@ ROOTS = (
     hlo.Scatter,
     hlo.DynamicUpdateSlice,
 )
-_VIEWS = (
+VIEWS = (
     hlo.Constant,
     hlo.Iota,
     hlo.BroadcastInDim,
@@ -183,7 +183,7 @@ def _is_shift(op: ir.Operation) -> bool:
     if not _subtracts_broadcast(op) or any(u.parent is not op.parent for u in op.results[0].users):
         return False
     source = op.operands[0].op
-    while isinstance(source, _VIEWS) and source.operands:
+    while isinstance(source, VIEWS) and source.operands:
         source = source.operands[0].op
     # In a chain of shifts, each reader would redo all those before it.
     return not _subtracts_broadcast(source)
@@ -199,7 +199,7 @@ def _is_view(op: ir.Operation) -> bool:
         return before.itemsize < after.itemsize
     if isinstance(op, hlo.Pad):
         return all(map(_is_stencil, op.result.users))
-    return isinstance(op, _VIEWS)
+    return isinstance(op, VIEWS)
 
 
 def _is_stencil(op: ir.Operation) -> bool:

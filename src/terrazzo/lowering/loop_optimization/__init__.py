@@ -1,0 +1,61 @@
+"""Makes the cost of a loop's iteration follow what it reads and writes.
+
+`optimize-loops` works on whole tensors, before fusion. `optimize-loop-stages` finishes the job on
+stages, where it is known what is stored and in what order it is read.
+"""
+
+from terrazzo import ir
+from terrazzo.dialects import func, scf
+from terrazzo.dialects import stablehlo as hlo
+from terrazzo.lowering.entry import check_types
+from terrazzo.lowering.loop_optimization.hoisting import hoist_invariants, hoist_stages
+from terrazzo.lowering.loop_optimization.in_place import peel_for_zeros, update_in_place
+from terrazzo.lowering.loop_optimization.liveness import drop_dead_values, forward_branch_results
+from terrazzo.lowering.loop_optimization.masking import mask_sliced_updates
+from terrazzo.lowering.loop_optimization.narrowing import narrow_stages
+from terrazzo.lowering.loop_optimization.ordering import read_before_updates
+from terrazzo.passes.canonicalize import canonicalize
+from terrazzo.passes.cse import cse
+from terrazzo.tiling.spaces import simplify_spaces
+
+__all__ = ["optimize_loop_stages", "optimize_loops"]
+
+
+def optimize_loops(module: ir.Operation) -> None:
+    """Hoists invariant work out of each `while`, and turns sparse changes of its state to updates.
+
+    It needs calls inlined, and ops decomposed.
+    """
+    for function in module.find(func.Func):
+        if function.find(hlo.While):
+            check_types(function)
+            _optimize_function(function)
+
+
+def _optimize_function(function: ir.Operation) -> None:
+    while forward_branch_results(function):
+        canonicalize(function)
+    drop_dead_values(function)
+    if peel_for_zeros(function):
+        canonicalize(function)
+    # An outer loop needs to see what its inner loops have become.
+    for loop in reversed(function.find(hlo.While)):
+        update_in_place(loop)
+    drop_dead_values(function)
+    for loop in function.find(hlo.While):
+        mask_sliced_updates(loop)
+    # Each op leaves the outermost loop that it can, in one step.
+    for loop in function.find(hlo.While):
+        hoist_invariants(loop)
+    canonicalize(function)
+    cse(function)
+
+
+def optimize_loop_stages(module: ir.Operation) -> None:
+    """In each loop, computes only the elements that are read, and reads them before any update."""
+    loops = module.find(scf.While)
+    for loop in reversed(loops):
+        hoist_stages(loop)
+    for loop in loops:
+        if narrow_stages(loop) | read_before_updates(loop):
+            simplify_spaces(loop)

@@ -1,0 +1,73 @@
+"""Removes what loops carry, and branches give, to no purpose."""
+
+from terrazzo import ir
+from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo import build
+from terrazzo.lowering.loop_optimization.control import CONTROL, inputs_of, tensor_ops, yielded
+from terrazzo.tensor import Tensor
+
+
+def forward_branch_results(function: ir.Operation) -> bool:
+    """Bypasses a branch where both blocks give one value, which a loop can then see is unchanged.
+
+    Returns whether there was any.
+    """
+    changed = False
+    for branch in reversed(function.find(hlo.If)):
+        for result in branch.outputs:
+            first, second = yielded(result)
+            if first is second and result.users:
+                result.replace_uses(first)
+                changed = True
+    return changed
+
+
+def drop_dead_values(function: ir.Operation) -> None:
+    """Erases all that no result depends on, such as a carried value that feeds only itself."""
+    live = _live_values(function)
+    ops = [op for op in tensor_ops(function) if isinstance(op, CONTROL)]
+    for op in ops:
+        if dead := {result.index for result in op.results if result not in live}:
+            _drop_results(op, dead)
+    for op in reversed(list(tensor_ops(function))):
+        if not op.erased and ir.is_dead(op):
+            op.erase()
+
+
+def _live_values(function: ir.Operation) -> set[ir.Value]:
+    """A loop's result stands for the arguments at its position, too."""
+    pending = [value for op in tensor_ops(function) if _is_root(op) for value in inputs_of(op)]
+    live = set()
+    while pending:
+        if (value := pending.pop()) in live:
+            continue
+        live.add(value)
+        match op := value.op:
+            case hlo.While():
+                pending += op.inputs[value.index], *yielded(value), *op.cond.terminator.operands
+            case hlo.If():
+                pending += op.pred, *yielded(value)
+            case ir.Operation():
+                pending += inputs_of(op)
+            case None if isinstance(loop := value.owner.parent_op, hlo.While):
+                pending.append(loop.outputs[value.index])
+    return live
+
+
+def _is_root(op: ir.Operation) -> bool:
+    """Whether it ends the function, or has effects, and so runs whatever is used."""
+    return not isinstance(op, hlo.Return) and not ir.is_pure(op)
+
+
+def _drop_results(op: hlo.While | hlo.If, dead: set[int]) -> None:
+    """Only dead ops use those results, so any value of the type can stand for each."""
+    with ir.before(op):
+        if isinstance(op, hlo.While):
+            op.replace(build.loop_without(op, dead))
+            return
+        for region in op.regions:
+            end = region.block.terminator
+            end.operands = [value for i, value in enumerate(end.operands) if i not in dead]
+        types = ir.types_of(end.operands)
+        kept = iter(hlo.If(op.pred, types, *(region.take() for region in op.regions)).outputs)
+        op.replace([Tensor(r).like(0).value if r.index in dead else next(kept) for r in op.results])

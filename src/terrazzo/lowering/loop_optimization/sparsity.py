@@ -1,0 +1,277 @@
+"""Finds the tensors that differ only in a few windows from another tensor, or from one number."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Self
+
+from terrazzo import ir
+from terrazzo.dialects import stablehlo as hlo
+from terrazzo.lowering.counted_loops import count_turns
+from terrazzo.lowering.loop_optimization.control import CONTROL, tensor_ops, yielded
+from terrazzo.lowering.loop_optimization.reads import SMALL_SHARE, is_large
+from terrazzo.lowering.loop_optimization.zeros import has_no_negative_zero, is_negative_zero
+
+Number = ir.IntegerAttr | ir.FloatAttr
+
+# The code for each set of windows looks at all the other sets.
+MOST_SETS = 16
+
+# These are exact on Python's numbers, where an operand is zero and the result is zero or one.
+_ARITHMETIC: dict[type[ir.Operation], Callable[..., float]] = {
+    hlo.Add: operator.add,
+    hlo.Subtract: operator.sub,
+    hlo.Multiply: operator.mul,
+    hlo.Divide: lambda lhs, rhs: lhs / rhs if rhs else -1,
+    hlo.Negate: operator.neg,
+    hlo.And: operator.and_,
+    hlo.Or: operator.or_,
+}
+
+
+class Difference(NamedTuple):
+    """A tensor equals `base`, but for the windows of its `parts` and those of its own op."""
+
+    base: ir.Value | Number
+    parts: Sequence[ir.Value] = ()
+    size: int = 0  # A bound on the elements in all those windows.
+    sets: int = 0  # How many `Windows` describe them.
+
+
+class Sum(NamedTuple):
+    """An op that adds a term that is nearly all 0.0, and so turns nearly each -0.0 into that."""
+
+    op: ir.Operation
+    base: ir.Value
+    term: ir.Value
+
+
+class Sparsity:
+    """The `Difference` of each value that has one. The base is the nearest one that is known."""
+
+    def __init__(self, ops: Iterable[ir.Operation]) -> None:
+        self._differences: dict[ir.Value, Difference] = {}
+        # The sums that would have a difference, if their bases were known to hold no -0.0.
+        self.unproven: list[Sum] = []
+        self.add(ops)
+
+    @classmethod
+    def for_loop(cls, loop: hlo.While) -> Self:
+        """It looks outside the loop only where that may prove more."""
+        local = cls(tensor_ops(loop))
+        function = next(op for op in loop.ancestors() if not isinstance(op, CONTROL))
+        return cls(tensor_ops(function)) if local.unproven else local
+
+    def add(self, ops: Iterable[ir.Operation]) -> None:
+        """Analyses some more ops, in order."""
+        for op in ops:
+            for value in op.results:
+                found = self._analyse(op, value) if value.shaped.size > 1 else None
+                if (
+                    found
+                    and found.sets <= MOST_SETS
+                    and found.size <= value.shaped.size * SMALL_SHARE
+                ):
+                    self._differences[value] = found
+
+    def of(self, value: ir.Value) -> Difference | None:
+        constant = ir.constant_of(value)
+        if isinstance(constant, ir.DenseElements) and constant.splat_value is not None:
+            return Difference(constant.splat_value)
+        return self._differences.get(value)
+
+    def fill(self, value: ir.Value) -> Number | None:
+        """The number that nearly every element is, if there is one."""
+        found = self.of(value)
+        return found.base if found and not isinstance(found.base, ir.Value) else None
+
+    def lineage(self, value: ir.Value) -> Iterator[ir.Value]:
+        """The value, its base, the base of that, and so on."""
+        yield value
+        while (found := self.of(value)) and isinstance(found.base, ir.Value):
+            yield (value := found.base)
+
+    def changes(self, loop: hlo.While, position: int) -> list[ir.Value]:
+        """The versions that lead from a loop's state to the next, if the changes are sparse."""
+        lineage, old = (
+            list(self.lineage(*yielded(loop.outputs[position]))),
+            loop.body.arguments[position],
+        )
+        return lineage[: lineage.index(old)] if old in lineage else []
+
+    def either(self, first: ir.Value, second: ir.Value) -> Difference | None:
+        """Of a tensor whose elements each come from one of two."""
+        if (fill := self.fill(first)) is not None:
+            return self._union(fill, [first, second]) if fill is self.fill(second) else None
+        ours, theirs = list(self.lineage(first)), list(self.lineage(second))
+        for depth, common in enumerate(ours):
+            if common in theirs:
+                return self._union(common, ours[:depth] + theirs[: theirs.index(common)])
+        return None
+
+    def _union(
+        self, base: ir.Value | Number, parts: Sequence[ir.Value], own: int = 0, times: int = 1
+    ) -> Difference:
+        found = [self._differences[part] for part in parts if part in self._differences]
+        size, sets = sum(d.size for d in found), sum(d.sets for d in found)
+        return Difference(base, parts, size * times + own, sets + bool(own))
+
+    def _analyse(self, op: ir.Operation, value: ir.Value) -> Difference | None:
+        match op:
+            case hlo.DynamicUpdateSlice():
+                return self._update(op.operand, op.update)
+            case hlo.Scatter() if len(op.inputs) == 1:
+                return self._update(*op.inputs, *op.updates)
+            case hlo.Select():
+                return self._select(op)
+            case hlo.Compare() if one_hot(op):
+                own = value.shaped.size // value.shaped.shape[one_hot(op)[0]]
+                return self._union(ir.number_attr(op.comparison_direction == "NE", ir.i1), [], own)
+            case hlo.Elementwise():
+                return self._arithmetic(op) or self._identity(op)
+            case hlo.Reshape() | hlo.Transpose() | hlo.Reverse():
+                return self._filled(op.operands) or self._round_trip(op)
+            case hlo.BroadcastInDim():
+                return self._filled(op.operands, times=value.shaped.size // op.operand.shaped.size)
+            case hlo.Slice() if set(op.strides) == {1}:
+                return self._filled(op.operands)
+            case hlo.Concatenate():
+                return self._filled(op.operands) or self._padding(op.operands)
+            case hlo.Pad() if not any(op.interior_padding) and self.fill(op.padding_value):
+                return self._filled(op.operands) or self._padding(op.operands)
+            case hlo.If():
+                return self._filled(yielded(value))
+            case hlo.While():
+                return self._loop(op, value)
+        return None
+
+    def _filled(self, parts: Sequence[ir.Value], times: int = 1) -> Difference | None:
+        """Of a tensor whose elements come from others, if those have one fill."""
+        fill, *others = map(self.fill, parts)
+        is_filled = fill is not None and all(other is fill for other in others)
+        return self._union(fill, parts, times=times) if fill is not None and is_filled else None
+
+    def _padding(self, pieces: Sequence[ir.Value]) -> Difference | None:
+        """Of one small piece among others that have one fill."""
+        dense = [piece for piece in pieces if self.fill(piece) is None]
+        rest = [piece for piece in pieces if piece not in dense]
+        found = self._filled(rest) if len(dense) == 1 and rest else None
+        return found and self._union(found.base, rest, dense[0].shaped.size)
+
+    def _update(self, target: ir.Value, update: ir.Value) -> Difference:
+        if (fill := self.fill(target)) is None:
+            return self._union(target, [], update.shaped.size)
+        return self._union(fill, [target], update.shaped.size)
+
+    def _select(self, op: hlo.Select) -> Difference | None:
+        if found := self.either(op.on_true, op.on_false):
+            return found
+        if (usual := self.fill(op.pred)) is None:
+            return None
+        chosen = op.on_true if usual.value else op.on_false
+        if (fill := self.fill(chosen)) is None:
+            return self._union(chosen, [op.pred])
+        return self._union(fill, [op.pred, chosen])
+
+    def _arithmetic(self, op: hlo.Elementwise) -> Difference | None:
+        """Of an op whose operands all have fills."""
+        numbers = [_number(fill) for value in op.operands if (fill := self.fill(value)) is not None]
+        element = op.result.shaped.element
+        if len(numbers) < len(op.operands):
+            return self._integer_product(op)
+        if isinstance(op, hlo.Convert):
+            [number] = numbers
+        elif type(op) in _ARITHMETIC and 0 in numbers:
+            number = _ARITHMETIC[type(op)](*numbers)
+        else:
+            return None
+        return (
+            self._union(ir.number_attr(number, element), op.operands) if number in (0, 1) else None
+        )
+
+    def _integer_product(self, op: hlo.Elementwise) -> Difference | None:
+        """Zero times any integer is zero. For a float, it may be -0.0 or a NaN."""
+        for value in op.operands if isinstance(op, hlo.Multiply | hlo.And) else ():
+            if isinstance(fill := self.fill(value), ir.IntegerAttr) and fill.value == 0:
+                return self._union(fill, [value])
+        return None
+
+    def _identity(self, op: hlo.Elementwise) -> Difference | None:
+        """Of an op that leaves one operand as it is, nearly everywhere."""
+        if not isinstance(op, hlo.Add | hlo.Subtract | hlo.Multiply | hlo.Or | hlo.Xor):
+            return None
+        orders = [op.operands] if isinstance(op, hlo.Subtract) else [op.operands, op.operands[::-1]]
+        for base, other in orders:
+            if (fill := self.fill(other)) is None or _number(fill) != isinstance(op, hlo.Multiply):
+                continue
+            adds_positive_zero = is_negative_zero(fill.value) == isinstance(op, hlo.Subtract)
+            if isinstance(op, hlo.Multiply) or not adds_positive_zero or has_no_negative_zero(base):
+                return self._union(base, [other])
+            if earlier := self._earlier_term(op, base):
+                return self._union(base, [other, earlier])
+            if isinstance(op, hlo.Add) and is_large(base):
+                self.unproven.append(Sum(op, base, other))
+        return None
+
+    def _earlier_term(self, op: ir.Operation, base: ir.Value) -> ir.Value | None:
+        """A term that has been added to the base, which has no -0.0 left outside its windows."""
+        blocks = {outer.parent for outer in (op, *op.ancestors())}
+        terms = (each.term for each in self.unproven if each.op.parent in blocks)
+        return next(
+            (t for t in terms if t.type is base.type and has_no_negative_zero(base, t)), None
+        )
+
+    def _round_trip(self, op: ir.Operation) -> Difference | None:
+        """Of a view that undoes an earlier one, after some changes in between."""
+        lineage = list(self.lineage(op.operands[0]))
+        for depth, ancestor in enumerate(lineage):
+            if (view := ancestor.op) and _undoes(op, view):
+                return self._union(view.operands[0], lineage[:depth])
+        return None
+
+    def _loop(self, loop: hlo.While, value: ir.Value) -> Difference | None:
+        """Of what a counted loop accumulates, where it starts from a fill."""
+        initial, turns = loop.inputs[value.index], count_turns(loop)
+        changes = self.changes(loop, value.index)
+        if (fill := self.fill(initial)) is None or not turns or not changes:
+            return None
+        each, first = self._union(fill, changes, times=turns), self._union(fill, [initial])
+        return Difference(fill, [initial], each.size + first.size, each.sets + first.sets)
+
+
+def _number(fill: Number) -> float:
+    return abs(fill.value) if fill.type is ir.i1 else fill.value
+
+
+def _undoes(op: ir.Operation, view: ir.Operation) -> bool:
+    if isinstance(op, hlo.Transpose) and isinstance(view, hlo.Transpose):
+        return all(view.permutation[axis] == i for i, axis in enumerate(op.permutation))
+    if isinstance(op, hlo.Reverse) and isinstance(view, hlo.Reverse):
+        return set(op.dimensions) == set(view.dimensions)
+    are_reshapes = isinstance(op, hlo.Reshape) and isinstance(view, hlo.Reshape)
+    return are_reshapes and view.operands[0].type is op.results[0].type
+
+
+def one_hot(op: hlo.Compare) -> tuple[int, ir.Value] | None:
+    """The axis and the scalar, if it compares the positions along one axis with one integer."""
+    element = op.lhs.shaped.element
+    is_wide_integer = isinstance(element, ir.IntegerType) and element.width >= 32  # It cannot wrap.
+    if op.comparison_direction not in ("EQ", "NE") or not is_wide_integer:
+        return None
+    for positions, index in (op.operands, op.operands[::-1]):
+        axis, spread = _iota_axis(positions), index.op
+        if (
+            axis is not None
+            and isinstance(spread, hlo.BroadcastInDim)
+            and spread.operand.shaped.size == 1
+        ):
+            return axis, spread.operand
+    return None
+
+
+def _iota_axis(value: ir.Value) -> int | None:
+    match op := value.op:
+        case hlo.Iota():
+            return op.iota_dimension
+        case hlo.BroadcastInDim() if (axis := _iota_axis(op.operand)) is not None:
+            return op.broadcast_dimensions[axis] if op.operand.shaped.shape[axis] > 1 else None
+    return None
