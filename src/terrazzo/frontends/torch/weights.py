@@ -12,13 +12,19 @@ from terrazzo.runtime.array import Layout
 from terrazzo.runtime.memory import Bytes
 from terrazzo.support.finalizers import on_death
 
+# A model may take a new view of a weight at each call, as of a table by position. So the views of
+# one storage get room for this many copies of it: enough for the whole, and for its parts.
+COPIES = 2
+MOST_VIEWS = 4096  # Small views cost more than their bytes.
+
 
 class _Upload(NamedTuple):
     stamp: Hashable
+    nbytes: int
     array: Array
 
 
-# By the id of their storage. They go when it does.
+# By the id of their storage. They go when it does. The view that was used last comes last.
 _uploads: dict[int, dict[Hashable, _Upload]] = {}
 
 
@@ -42,6 +48,17 @@ def uploaded(
         on_death(storage, _uploads.pop, id(storage), None)
     known = _uploads.setdefault(id(storage), {})
     key = device, tensor.storage_offset(), layout
-    if key not in known or known[key].stamp != stamp:
-        known[key] = _Upload(stamp, device.store(layout.view(data)))
-    return known[key].array
+    upload = known.pop(key, None)
+    if upload is None or upload.stamp != stamp:
+        _make_room(known, COPIES * storage.nbytes() - layout.nbytes)
+        upload = _Upload(stamp, layout.nbytes, device.store(layout.view(data)))
+    known[key] = upload
+    return upload.array
+
+
+def _make_room(known: dict[Hashable, _Upload], budget: int) -> None:
+    """Forgets the views that were used longest ago, until the rest fit."""
+    for count, (key, upload) in enumerate(reversed(known.copy().items()), 1):
+        budget -= upload.nbytes
+        if budget < 0 or count >= MOST_VIEWS:
+            known.pop(key, None)
