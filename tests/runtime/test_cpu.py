@@ -1,6 +1,7 @@
 """Loading machine code, and the thread pool."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from runtime.native import counting_code, native_code
 from terrazzo.artifact import ArrayType, Signature, Target, VulkanCode
 from terrazzo.runtime import machine, open_device
 from terrazzo.runtime.cpu.device import CpuDevice
+from terrazzo.runtime.cpu.pool import THREAD_LIMIT
 from terrazzo.runtime.cpu.target import vector_unit
 from terrazzo.support import Error
 
@@ -121,6 +123,58 @@ def test_a_forked_child_has_workers_of_its_own(cpu, in_a_fork):
         assert counts_right(cpu.load(counting_code(50, 10)), 10)
 
     in_a_fork(use_the_pool)
+
+
+def dawdling_code(tiles=60):
+    """Each tile takes long enough for any worker to join in, and reports its scratch area."""
+    kernel = """
+      declare i32 @usleep(i32)
+      define internal void @dawdle(ptr %buffers, i64 %tile, ptr %scratch) {
+        call i32 @usleep(i32 300)
+        %areas = load ptr, ptr %buffers
+        %area = getelementptr ptr, ptr %areas, i64 %tile
+        store ptr %scratch, ptr %area
+        ret void
+      }"""
+    body = (
+        f"call void %parallel_for(ptr %context, ptr @dawdle, ptr %results, i64 {tiles})\nret i32 0"
+    )
+    return native_code([], [ArrayType((tiles,), "int64")], body, kernel, scratch=64)
+
+
+def threads_used(cpu):
+    return len(np.unique(cpu.load(dawdling_code())()[0]))
+
+
+def six_cores():
+    return CpuDevice(replace(open_device("cpu").target, workers=6))
+
+
+def test_each_call_has_its_own_limit_on_threads():
+    def check(limit, threads):
+        THREAD_LIMIT.set(limit)
+        assert len(set(scratch_areas(cpu.load(meeting_code(threads))))) == threads
+        assert threads_used(cpu) <= threads
+        assert counts_right(cpu.load(counting_code(50, 100)), 100)
+
+    cpu = six_cores()
+    for limit in (1, 3, 2, 99, 1, 4):
+        copy_context().run(check, limit, min(limit, 6))
+
+
+@pytest.mark.parametrize(("value", "threads"), [("1", 1), ("3", 3), ("99", 6), ("", 6)])
+def test_the_environment_limits_the_threads(monkeypatch, value, threads):
+    monkeypatch.setenv("TERRAZZO_THREADS", value)
+    cpu = six_cores()
+    assert len(set(scratch_areas(cpu.load(meeting_code(threads))))) == threads
+    assert threads_used(cpu) <= threads
+
+
+@pytest.mark.parametrize("value", ["0", "-2", "1.5", "all", "²"])
+def test_a_bad_limit_on_threads_is_an_error(monkeypatch, value):
+    monkeypatch.setenv("TERRAZZO_THREADS", value)
+    with pytest.raises(Error, match=f"TERRAZZO_THREADS must be a positive .* not '{value}'"):
+        threads_used(six_cores())
 
 
 def test_constants_and_the_maths_library_are_there():

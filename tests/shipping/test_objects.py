@@ -1,3 +1,5 @@
+import errno
+import os
 import platform
 import shutil
 import subprocess
@@ -41,6 +43,33 @@ def test_a_c_program_gets_the_same_answers(cc):
     powers = terrazzo.compile(POWERS.read_text(), "reference")
     expected = [*terrazzo.compile(GRAM)(x), *powers(x[0, :6].reshape(2, 3), np.int32(3))]
     assert output == b"".join(np.asarray(array).tobytes() for array in expected)
+
+
+COUNTING_THREADS = """#include <dirent.h>
+#include <stdio.h>
+#include "gram.h"
+static float x[GRAM_ARGUMENT0_LENGTH], y[GRAM_RESULT0_LENGTH];
+int main(void) {
+    int status = gram_run(x, y), threads = 0;
+    DIR *tasks = opendir("/proc/self/task");
+    for (struct dirent *task; (task = readdir(tasks));) threads += task->d_name[0] != '.';
+    printf("%d %d", status, threads);
+}
+"""
+
+
+def test_the_environment_limits_the_threads_of_a_c_program(cc):
+    def run(value):
+        output = subprocess.check_output("./a.out", env={"TERRAZZO_THREADS": value}, timeout=60)
+        return tuple(map(int, output.split()))
+
+    Path("gram.mlir").write_text(GRAM)
+    Path("main.c").write_text(COUNTING_THREADS)
+    assert main(["compile", "gram.mlir", "--emit=object", "-o", "gram.o"]) == 0
+    cc("main.c", "gram.o", "-lm", "-pthread")
+    assert run("1") == (0, 1)
+    assert run("") == run("100000") == (0, len(os.sched_getaffinity(0)))
+    assert run("0") == run("-1") == run("2x") == (errno.EINVAL, 1)
 
 
 def test_an_object_for_another_processor_with_an_odd_name_and_no_arguments(cc):

@@ -2,16 +2,21 @@
 
 import copy
 import warnings
+import weakref
+from functools import partial
 from importlib.metadata import entry_points
 
 import pytest
 
 import terrazzo
 from terrazzo.runtime import Device
+from terrazzo.runtime.cpu.device import Executable
+from terrazzo.runtime.cpu.pool import THREAD_LIMIT
 
 torch = pytest.importorskip("torch")
 nn, assert_close = torch.nn, torch.testing.assert_close
 backend = pytest.importorskip("terrazzo.frontends.torch").compile_graph
+is_weight = pytest.importorskip("terrazzo.frontends.torch.weights").is_weight
 
 
 def compiled(function, dynamic=None, **options):
@@ -196,6 +201,45 @@ def test_trusted_versions_spare_reading_the_weights(vulkan, uploads, monkeypatch
     monkeypatch.delattr("terrazzo.frontends.torch.weights.checksum")
     check_weights_are_followed(COUNTED_CHANGES, device=vulkan, trust_versions=True)
     assert sorted(uploads) == [(40,)] + [(40, 40)] * 3
+
+
+def test_the_backward_pass_shares_the_weights_of_the_forward_pass(vulkan, uploads):
+    layer, x = nn.Linear(40, 30, bias=False), torch.randn(2, 40, requires_grad=True)
+    run = compiled(layer, device=vulkan)
+    for _ in range(2):
+        assert_close(*(torch.autograd.grad(each(x).sum(), x) for each in (run, layer)))
+    assert uploads == [(30, 40)]
+    assert is_weight(layer.weight.detach().T)
+
+
+def test_views_of_a_weight_take_bounded_room(vulkan, monkeypatch):
+    def store(device, values, store=Device.store):
+        array = store(device, values)
+        uploads.append((weakref.ref(array._buffer), values.nbytes))
+        return array
+
+    uploads, table = [], nn.Parameter(torch.randn(64, 8), requires_grad=False)
+    monkeypatch.setattr(Device, "store", store)
+    run = compiled(lambda window, whole: window * whole.sum(0), device=vulkan)
+    for position in range(48):
+        window = table[position : position + 16]
+        assert_close(run(window, table), window * table.sum(0))
+    assert sum(size for buffer, size in uploads if buffer() is not None) <= 2 * table.nbytes
+    assert [size for _, size in uploads].count(table.nbytes) == 1
+
+
+def test_each_call_takes_pytorchs_number_of_threads(monkeypatch, request):
+    limits, execute = [], Executable.run
+    monkeypatch.setattr(
+        Executable, "run", lambda *given: limits.append(THREAD_LIMIT.get()) or execute(*given)
+    )
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    run, unlimited = compiled(lambda x: x + 1), THREAD_LIMIT.get()
+    for count in (1, 3, 1):
+        torch.set_num_threads(count)
+        assert run(torch.tensor(2)) == 3
+    assert limits == [1, 3, 1]
+    assert THREAD_LIMIT.get() == unlimited
 
 
 def bessel_twice(x):

@@ -49,7 +49,8 @@ _HEADER = """\
 extern "C" {{
 #endif
 
-/* Has an effect only before the first run. The default is one for each core. */
+/* Has an effect only before the first run. The default is one for each core,
+ * or TERRAZZO_THREADS from the environment if that is fewer. */
 void {name}_set_threads(int count);
 
 /* As {name}_run, with the addresses of the arrays in two tables. */
@@ -62,6 +63,7 @@ int {name}_call(const void *const *arguments, void *const *results);
 /* Fills the results, which must overlap no other array. All arrays are row-major.
  * Returns 0, or else a value of errno, with the results untouched:
  *   ENOTSUP  This processor, or its operating system, lacks a feature that the code needs.
+ *   EINVAL   TERRAZZO_THREADS is not a positive whole number.
  *   ENOMEM   There is no memory for the workspace.
  * Several threads may call it at once. */
 static inline int {name}_run({parameters}) {{

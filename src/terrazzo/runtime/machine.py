@@ -4,11 +4,13 @@ import os
 import re
 from pathlib import Path
 
+from terrazzo.support import Error
 from terrazzo.support.numbers import ceil_div
 
 CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 MEMORY_QUOTA = Path("/sys/fs/cgroup/memory.max")
 MEMORY_SIZES = Path("/proc/meminfo")
+THREADS = "TERRAZZO_THREADS"
 
 
 def usable_cores() -> int:
@@ -17,6 +19,14 @@ def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if is_linux else os.cpu_count() or 1
     quota, period = read_setting(CPU_QUOTA, "max 1").split()
     return cores if quota == "max" else min(cores, ceil_div(int(quota), int(period)))
+
+
+def allowed_threads(wanted: int) -> int:
+    """As many as are wanted, or fewer if the environment says so."""
+    text = os.environ.get(THREADS) or str(wanted)
+    if not re.fullmatch(r"\s*[0-9]+\s*", text) or int(text) < 1:
+        raise Error(f"{THREADS} must be a positive whole number, not {text!r}")
+    return min(wanted, int(text))
 
 
 def usable_bytes() -> float:

@@ -10,6 +10,7 @@ from terrazzo.compiler.driver import compile
 from terrazzo.frontends.torch.exchange import Feed, to_tensor
 from terrazzo.frontends.torch.options import Options
 from terrazzo.frontends.torch.translation import translate
+from terrazzo.runtime.cpu.pool import THREAD_LIMIT
 from terrazzo.support import CompilerWarning
 from terrazzo.support.diagnostics import warn
 
@@ -37,7 +38,11 @@ class Segment(torch.nn.Module):
             self._programs = dict([*self._programs.items(), (key, program)][-MOST_PROGRAMS:])
             if len(self._programs) == SUSPICIOUS_PROGRAMS:
                 _warn_of_recompiling()
-        return program(arguments)
+        before = THREAD_LIMIT.set(torch.get_num_threads())
+        try:
+            return program(arguments)
+        finally:
+            THREAD_LIMIT.reset(before)
 
 
 def _warn_of_recompiling() -> None:

@@ -8,7 +8,8 @@
   i64,       ; 3: the number of arguments
   ptr,       ; 4: workspace
   ptr,       ; 5: the first scratch area
-  [0 x ptr]  ; 6: arguments, then results
+  i64,       ; 6: the most threads that it may use
+  [0 x ptr]  ; 7: arguments, then results
 }
 
 ; The context of a call that signals may stop.
@@ -109,9 +110,11 @@ define internal i32 @enter(ptr %call, ptr %context, ptr %should_stop) {
   %count = extractvalue %Call %record, 3
   %workspace = extractvalue %Call %record, 4
   %scratch = extractvalue %Call %record, 5
-  %arguments = getelementptr %Call, ptr %call, i32 0, i32 6
+  %limit = extractvalue %Call %record, 6
+  %arguments = getelementptr %Call, ptr %call, i32 0, i32 7
   %results = getelementptr ptr, ptr %arguments, i64 %count
-  call void @fill_context(ptr %context, ptr %constants, ptr %scratch, ptr %should_stop, i64 %stride)
+  call void @fill_context(
+      ptr %context, ptr %constants, ptr %scratch, ptr %should_stop, i64 %stride, i64 %limit)
   %status = call i32 %main(ptr %context, ptr %arguments, ptr %results, ptr %workspace)
   ret i32 %status
 }

@@ -5,7 +5,7 @@ from functools import partial
 
 from terrazzo.artifact import ALIGNMENT, CPU_ENTRY, Code, CpuCode, Target
 from terrazzo.runtime.cpu.linker import Library
-from terrazzo.runtime.cpu.pool import Pool, check_platform
+from terrazzo.runtime.cpu.pool import THREAD_LIMIT, Pool, check_platform
 from terrazzo.runtime.cpu.target import architecture_of, system_of
 from terrazzo.runtime.device import Device
 from terrazzo.runtime.host import HOST_MEMORY
@@ -59,7 +59,7 @@ class Executable:
         arguments, results = len(code.signature.arguments), len(code.signature.results)
         header = self._library.addresses[CPU_ENTRY], self._constants.address, stride, arguments
         self._pack = partial(
-            struct.Struct(f"{len(header) + 2 + arguments + results}P").pack, *header
+            struct.Struct(f"{len(header) + 3 + arguments + results}P").pack, *header
         )
 
     def run(self, arguments: list[Buffer], results: list[Buffer]) -> None:
@@ -68,7 +68,7 @@ class Executable:
         except IndexError:
             workspace = HOST_MEMORY.allocate(self._workspace_bytes)
         start = workspace.address
-        fields = [start, start + self._scratch_offset]
+        fields = [start, start + self._scratch_offset, THREAD_LIMIT.get()]
         for buffer in arguments + results:
             fields.append(buffer.address)
         self._call(self._pack(*fields))

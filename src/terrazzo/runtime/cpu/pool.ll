@@ -4,6 +4,9 @@
 ; runs off that count. The caller then waits for the tiles, never for the workers, so a worker
 ; that is asleep or has no core delays nobody unless it holds a run.
 ;
+; A call may ask for fewer threads than the pool can have. Workers start when they are first
+; wanted, and sleep for as long as they are not.
+;
 ; `@relax`, the processor's hint for a busy loop, is defined by whoever compiles this file.
 
 ; The first four fields are those that compiled programs know: see `CpuCode`.
@@ -12,7 +15,8 @@
   ptr,  ; 1: constants
   ptr,  ; 2: the caller's scratch area, which those of the workers follow
   ptr,  ; 3: should_stop
-  i64   ; 4: the distance between scratch areas
+  i64,  ; 4: the distance between scratch areas
+  i64   ; 5: how many threads the call may use, the caller included
 }
 
 ; Something to sleep on. The pthread types are opaque, so each gets more room than it needs.
@@ -38,8 +42,11 @@
 @launch = internal global %Launch zeroinitializer, align 128
 @tiles_published = internal global %Bell zeroinitializer, align 128
 @tiles_finished = internal global %Bell zeroinitializer, align 128
-@threads = internal global i64 0, align 128  ; The caller included.
-@started = internal global i1 false
+@wanted_changed = internal global %Bell zeroinitializer, align 128
+; These three count threads, the caller included: at most, for the last launch, and so far.
+@threads = internal global i64 0, align 128
+@wanted = internal global i64 0
+@started = internal global i64 0
 @owned = internal global i32 0, align 128
 
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
@@ -56,20 +63,25 @@ define void @reset_pool(i64 %threads) {
   store %Launch zeroinitializer, ptr @launch
   call void @reset_bell(ptr @tiles_published)
   call void @reset_bell(ptr @tiles_finished)
+  call void @reset_bell(ptr @wanted_changed)
   store i64 %threads, ptr @threads
-  store i1 false, ptr @started
+  store i64 1, ptr @wanted
+  store i64 1, ptr @started
   store i32 0, ptr @owned
   ret void
 }
 
 define internal void @fill_context(
-    ptr %context, ptr %constants, ptr %scratch, ptr %should_stop, i64 %stride) {
+    ptr %context, ptr %constants, ptr %scratch, ptr %should_stop, i64 %stride, i64 %limit) {
+  %most = load i64, ptr @threads
+  %threads = call i64 @llvm.umin.i64(i64 %limit, i64 %most)
   %with.0 = insertvalue %Context poison, ptr @parallel_for, 0
   %with.1 = insertvalue %Context %with.0, ptr %constants, 1
   %with.2 = insertvalue %Context %with.1, ptr %scratch, 2
   %with.3 = insertvalue %Context %with.2, ptr %should_stop, 3
   %with.4 = insertvalue %Context %with.3, i64 %stride, 4
-  store %Context %with.4, ptr %context
+  %with.5 = insertvalue %Context %with.4, i64 %threads, 5
+  store %Context %with.5, ptr %context
   ret void
 }
 
@@ -81,16 +93,20 @@ define void @parallel_for(ptr %context, ptr %kernel, ptr %buffers, i64 %tiles) {
 entry:
   %scratch.field = getelementptr %Context, ptr %context, i32 0, i32 2
   %scratch = load ptr, ptr %scratch.field
+  %threads.field = getelementptr %Context, ptr %context, i32 0, i32 5
+  %threads = load i64, ptr %threads.field
   br label %next
 
-; The caller works alone on a single tile, and for as long as another caller owns the pool.
+; The caller works alone if it may use no other thread, on a single tile, and for as long as
+; another caller owns the pool.
 next:
   %tile = phi i64 [0, %entry], [%following, %alone]
   %left = sub i64 %tiles, %tile
   %any = icmp sgt i64 %left, 0
   br i1 %any, label %count, label %done
 count:
-  %several = icmp sgt i64 %left, 1
+  %useful = call i64 @llvm.umin.i64(i64 %left, i64 %threads)
+  %several = icmp ugt i64 %useful, 1
   br i1 %several, label %acquire, label %alone
 acquire:
   %attempt = cmpxchg ptr @owned, i32 0, i32 1 acquire monotonic
@@ -102,7 +118,7 @@ alone:
   br label %next
 
 together:
-  call void @start_workers()
+  call void @enlist(i64 %threads)
   %stride.field = getelementptr %Context, ptr %context, i32 0, i32 4
   %stride = load i64, ptr %stride.field
   store ptr %kernel, ptr getelementptr (%Launch, ptr @launch, i32 0, i32 2)
@@ -125,13 +141,15 @@ done:
 ; long at first, so that small tiles are cheap and stream, and short at the end, for balance.
 define internal void @run_tiles(i64 %thread) {
 entry:
-  %threads = load i64, ptr @threads
+  %threads = load atomic i64, ptr @wanted monotonic, align 8
   %shares = shl i64 %threads, 1
   br label %look
 look:
-  %left = load atomic i64, ptr @launch monotonic, align 8
-  %none = icmp eq i64 %left, 0
-  br i1 %none, label %done, label %claim
+  %left = load atomic i64, ptr @launch acquire, align 8
+  %any = icmp ne i64 %left, 0
+  %is_wanted = call i1 @is_wanted(i64 %thread)
+  %joins = and i1 %any, %is_wanted
+  br i1 %joins, label %claim, label %done
 
 ; If another launch has reached the same count in the meantime, the claim is just as good for it.
 claim:
@@ -170,24 +188,28 @@ done:
   ret void
 }
 
-; A worker that the system refuses to start is never missed, since nobody waits for workers.
-define internal void @start_workers() {
+; Wakes or starts the workers that a launch wants. One that the system refuses to start is never
+; missed, since nobody waits for workers.
+define internal void @enlist(i64 %threads) {
 entry:
   %handle = alloca ptr
-  %started = load i1, ptr @started
-  br i1 %started, label %done, label %begin
+  %before = load atomic i64, ptr @wanted monotonic, align 8
+  %is_same = icmp eq i64 %before, %threads
+  br i1 %is_same, label %done, label %begin
 begin:
-  store i1 true, ptr @started
-  %threads = load i64, ptr @threads
+  store atomic i64 %threads, ptr @wanted seq_cst, align 8
+  call void @ring(ptr @wanted_changed)
+  %started = load i64, ptr @started
   br label %next
 next:
-  %thread = phi i64 [1, %begin], [%following, %start]
+  %thread = phi i64 [%started, %begin], [%following, %start]
   %more = icmp slt i64 %thread, %threads
   br i1 %more, label %start, label %done
 start:
   %argument = inttoptr i64 %thread to ptr
   call i32 @pthread_create(ptr %handle, ptr null, ptr @work, ptr %argument)
   %following = add i64 %thread, 1
+  store i64 %following, ptr @started
   br label %next
 done:
   ret void
@@ -200,7 +222,13 @@ entry:
   %thread = ptrtoint ptr %argument to i64
   br label %wait
 wait:
-  %round = phi i32 [0, %entry], [0, %run], [0, %sleep], [%following, %yield]
+  %round = phi i32 [0, %entry], [0, %run], [0, %sleep], [0, %rest], [%following, %yield]
+  %is_wanted = call i1 @is_wanted(i64 %thread)
+  br i1 %is_wanted, label %watch, label %rest
+rest:
+  call void @sleep_unless(ptr @is_wanted, i64 %thread, ptr @wanted_changed)
+  br label %wait
+watch:
   %found = call i1 @spin(ptr @has_tiles, i32 256)
   br i1 %found, label %run, label %yield
 run:
@@ -212,7 +240,7 @@ yield:
   %patient = icmp ult i32 %following, 64
   br i1 %patient, label %wait, label %sleep
 sleep:
-  call void @sleep_unless(ptr @has_tiles, ptr @tiles_published)
+  call void @sleep_unless(ptr @has_tiles, i64 0, ptr @tiles_published)
   br label %wait
 }
 
@@ -224,19 +252,26 @@ wait:
   %finished = call i1 @spin(ptr @is_finished, i32 16384)
   br i1 %finished, label %done, label %sleep
 sleep:
-  call void @sleep_unless(ptr @is_finished, ptr @tiles_finished)
+  call void @sleep_unless(ptr @is_finished, i64 0, ptr @tiles_finished)
   br label %wait
 done:
   ret void
 }
 
-define internal i1 @has_tiles() {
+; Each condition takes the number of a thread, though only the first needs it.
+define internal i1 @is_wanted(i64 %thread) {
+  %wanted = load atomic i64, ptr @wanted seq_cst, align 8
+  %is_wanted = icmp ult i64 %thread, %wanted
+  ret i1 %is_wanted
+}
+
+define internal i1 @has_tiles(i64) {
   %unclaimed = load atomic i64, ptr @launch seq_cst, align 8
   %any = icmp ne i64 %unclaimed, 0
   ret i1 %any
 }
 
-define internal i1 @is_finished() {
+define internal i1 @is_finished(i64) {
   %field = getelementptr %Launch, ptr @launch, i32 0, i32 1
   %unfinished = load atomic i64, ptr %field seq_cst, align 8
   %none = icmp eq i64 %unfinished, 0
@@ -249,7 +284,7 @@ entry:
   br label %try
 try:
   %count = phi i32 [0, %entry], [%following, %pause]
-  %holds = call i1 %condition()
+  %holds = call i1 %condition(i64 0)
   br i1 %holds, label %done, label %pause
 pause:
   call void @relax()
@@ -262,13 +297,13 @@ done:
 
 ; A sleeper raises the flag and then tests its condition; a ringer makes the condition true and
 ; then tests the flag. All four are sequentially consistent, so one always sees the other.
-define internal void @sleep_unless(ptr %condition, ptr %bell) {
+define internal void @sleep_unless(ptr %condition, i64 %thread, ptr %bell) {
 entry:
   %mutex = getelementptr %Bell, ptr %bell, i32 0, i32 1
   %sleepers = getelementptr %Bell, ptr %bell, i32 0, i32 2
   call i32 @pthread_mutex_lock(ptr %mutex)
   store atomic i64 1, ptr %bell seq_cst, align 8
-  %holds = call i1 %condition()
+  %holds = call i1 %condition(i64 %thread)
   br i1 %holds, label %done, label %sleep
 sleep:
   call i32 @pthread_cond_wait(ptr %sleepers, ptr %mutex)

@@ -1,12 +1,15 @@
 """The native threads that run kernels, and the way in to a program from Python."""
 
 import ctypes
+import sys
 import threading
+from contextvars import ContextVar
 from importlib.resources import files
 
 from terrazzo.artifact import Target
 from terrazzo.runtime.cpu.linker import Library
 from terrazzo.runtime.cpu.target import architecture_of, system_of
+from terrazzo.runtime.machine import allowed_threads
 from terrazzo.support import Error
 from terrazzo.support.forking import after_fork
 
@@ -15,15 +18,18 @@ SPIN_HINTS = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.isb(i32 15)",
 }
+# The most threads that a call may use, the caller included. Programs do not depend on it, so
+# neither do their results.
+THREAD_LIMIT = ContextVar("THREAD_LIMIT", default=sys.maxsize)
 _EXPORTS = ("reset_pool", "call_program", "call_program_interruptibly")
 _FROM_PYTHON = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals")
 
 
 class Pool:
-    """Its threads start at the first launch, and last as long as the process."""
+    """Its threads start at the first launch that wants them, and last as long as the process."""
 
     def __init__(self, target: Target) -> None:
-        self.threads = target.workers
+        self.threads = allowed_threads(target.workers)
         imports = {name: _address_in_python(name) for name in _FROM_PYTHON}
         self._library = Library(pool_source(target, "call.ll"), *_EXPORTS, imports=imports)
         reset, call, call_interruptibly = map(self._library.addresses.__getitem__, _EXPORTS)

@@ -7,7 +7,10 @@ declare i32 @pthread_atfork(ptr, ptr, ptr)
 declare i32 @sched_getaffinity(i32, i64, ptr)
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
+declare ptr @getenv(ptr)
+declare i64 @strtol(ptr, ptr, i32)
 
+@variable = private constant [17 x i8] c"TERRAZZO_THREADS\00"
 @once = internal global i32 0
 @wanted_threads = internal global i32 0
 ; The workspace of the last call, since a fresh one would cost a fault for each page.
@@ -22,9 +25,14 @@ define i32 @call(ptr %arguments, ptr %results) {
 entry:
   %context = alloca %Context
   call i32 @pthread_once(ptr @once, ptr @start)
+  %threads = load i64, ptr @threads
+  %is_valid = icmp sgt i64 %threads, 0
+  br i1 %is_valid, label %allocate, label %invalid
+invalid:
+  ret i32 22  ; EINVAL
+allocate:
   %workspace_bytes = load i64, ptr @workspace_bytes
   %stride = load i64, ptr @scratch_bytes
-  %threads = load i64, ptr @threads
   %all_scratch = mul i64 %stride, %threads
   %bytes = add i64 %workspace_bytes, %all_scratch
   %workspace = call ptr @take_workspace(i64 %bytes)
@@ -32,7 +40,8 @@ entry:
   br i1 %failed, label %no_memory, label %run
 run:
   %scratch = getelementptr i8, ptr %workspace, i64 %workspace_bytes
-  call void @fill_context(ptr %context, ptr @constants, ptr %scratch, ptr @never_stop, i64 %stride)
+  call void @fill_context(
+      ptr %context, ptr @constants, ptr %scratch, ptr @never_stop, i64 %stride, i64 %threads)
   call i32 @terrazzo_main(ptr %context, ptr %arguments, ptr %results, ptr %workspace)
   %surplus = atomicrmw xchg ptr @spare, ptr %workspace acq_rel
   call void @free(ptr %surplus)
@@ -53,6 +62,28 @@ allocate:
   ret ptr %fresh
 }
 
+; What the environment allows. It is not positive if the variable has a bad value.
+define internal i64 @thread_limit() {
+entry:
+  %end.slot = alloca ptr
+  %text = call ptr @getenv(ptr @variable)
+  %is_unset = icmp eq ptr %text, null
+  br i1 %is_unset, label %unlimited, label %look
+look:
+  %first = load i8, ptr %text
+  %is_empty = icmp eq i8 %first, 0
+  br i1 %is_empty, label %unlimited, label %parse
+parse:
+  %number = call i64 @strtol(ptr %text, ptr %end.slot, i32 10)
+  %end = load ptr, ptr %end.slot
+  %rest = load i8, ptr %end
+  %is_whole = icmp eq i8 %rest, 0
+  %limit = select i1 %is_whole, i64 %number, i64 0
+  ret i64 %limit
+unlimited:
+  ret i64 u0x7FFFFFFFFFFFFFFF
+}
+
 ; Unless told otherwise, it takes a thread for each core that the process may run on.
 define internal void @start() {
   %mask = alloca <16 x i64>
@@ -65,7 +96,9 @@ define internal void @start() {
   %wanted = load atomic i32, ptr @wanted_threads seq_cst, align 4
   %wanted.wide = zext i32 %wanted to i64
   %is_set = icmp sgt i32 %wanted, 0
-  %threads = select i1 %is_set, i64 %wanted.wide, i64 %cores
+  %limit = call i64 @thread_limit()
+  %default = call i64 @llvm.smin.i64(i64 %cores, i64 %limit)
+  %threads = select i1 %is_set, i64 %wanted.wide, i64 %default
   call void @reset_pool(i64 %threads)
   call i32 @pthread_atfork(ptr null, ptr null, ptr @restart)
   ret void
