@@ -12,6 +12,7 @@ import pytest
 from frontends.test_jax import X, assert_like_jax, assert_same
 from jax import lax
 from jax.extend.core import Primitive
+from stablehlo.test_linear import noise
 
 import terrazzo
 
@@ -182,6 +183,41 @@ def test_the_kernels_that_jax_calls_for_special_functions(name, device):
         np.testing.assert_allclose(terrazzo.compile(given, device)(x)[0], function(x), rtol=1e-5)
     with pytest.raises(terrazzo.Error, match="needs one tensor of floats"):
         terrazzo.compile(text.replace("f32", "i32"), device)
+
+
+def assert_runs_as_lowered_for_the_cpu(fn, device, *arguments):
+    lowered = jax.jit(fn).lower(*arguments)
+    assert "lapack_" in lowered.as_text()
+    results = terrazzo.compile(lowered, device)(*arguments)
+    for ours, theirs in zip(results, jax.jit(fn)(*arguments), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=2e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_lapack_solves_tridiagonal_systems(dtype, device):
+    """One system needs its first rows swapped, one is singular, and one has a single unknown."""
+    diagonals, b = noise(3, 3, 6, dtype=dtype), noise(3, 6, 2, dtype=dtype)
+    diagonals[1, 1, 0] = diagonals[:, 2, 3] = 0
+    diagonals[0, :, 0] = diagonals[2, :, -1] = np.nan  # These are outside the matrices.
+
+    def solve(diagonals, b):
+        cases = (diagonals, b), (diagonals[:, 0, :1], b[0, :1])
+        return [lax.linalg.tridiagonal_solve(*three, sides) for three, sides in cases]
+
+    assert_runs_as_lowered_for_the_cpu(solve, device, diagonals, b)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_lapack_multiplies_by_reflections(dtype, device):
+    def multiply(a, weights, c):
+        return [
+            lax.linalg.ormqr(a, weights, c if left else c.mT, left=left, transpose=transpose)
+            for left in (True, False)
+            for transpose in (True, False)
+        ]
+
+    arguments = (noise(*shape, dtype=dtype) for shape in [(2, 4, 3), (2, 3), (2, 4, 5)])
+    assert_runs_as_lowered_for_the_cpu(multiply, device, *arguments)
 
 
 def test_compiling_text_imports_no_jax():

@@ -12,7 +12,8 @@ from terrazzo.reference.numbers import Array, as_double, convert, dtype_of
 
 def call(op: hlo.CustomCall, routine: lapack.Routine, *operands: Array) -> list[Array]:
     results = [np.zeros(output.shaped.shape, dtype_of(output)) for output in op.outputs]
-    for batch in np.ndindex(operands[0].shape[:-2]) if operands[0].size else ():
+    matrices = operands[-1 if isinstance(routine, lapack.Gtsv | lapack.Ormqr) else 0]
+    for batch in np.ndindex(matrices.shape[:-2]) if matrices.size else ():
         given = _on_one_matrix(routine, *(np.array(as_double(x[batch])) for x in operands))
         for result, part in zip(results, given, strict=True):
             result[batch] = convert(np.asarray(part), result.dtype)
@@ -32,6 +33,17 @@ def _on_one_matrix(routine: lapack.Routine, a: Array, *others: Array) -> Sequenc
             return stored.T, weights
         case lapack.Orgqr():
             return [_product_of_reflections(a, *others)]
+        case lapack.Ormqr(is_left, is_adjoint):
+            weights, c = others
+            square = np.pad(a[:, : len(weights)], [(0, 0), (0, len(a) - len(weights))])
+            q = _product_of_reflections(square, weights)
+            q = q.conj().T if is_adjoint else q
+            return [q @ c if is_left else c @ q]
+        case lapack.Gtsv():
+            diagonal, upper, b = others
+            dense = np.diag(a[1:], -1) + np.diag(diagonal) + np.diag(upper[:-1], 1)
+            *_, status = _eliminate(dense.copy())
+            return a, diagonal, upper, np.nan if status else np.linalg.solve(dense, b), status
         case lapack.Syevd(is_lower):
             a = np.tril(a) if is_lower else np.triu(a)
             if not np.isfinite(a).all():

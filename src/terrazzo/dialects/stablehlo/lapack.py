@@ -59,6 +59,22 @@ class Orgqr(Routine):
 
 
 @dataclass(frozen=True)
+class Ormqr(Routine):
+    """A third operand, multiplied by the product of such reflections or by its adjoint."""
+
+    left_side: bool
+    adjoint: bool
+
+
+class Gtsv(Routine):
+    """Solves a tridiagonal system, from its three diagonals and its right-hand sides.
+
+    The lowest diagonal starts with an unused element, and the highest ends with one. The results
+    are the diagonals, which LAPACK uses as scratch space, the solution, and the first zero pivot.
+    """
+
+
+@dataclass(frozen=True)
 class Syevd(Routine):
     """From one triangle of a Hermitian matrix: eigenvectors, rising eigenvalues, and a status."""
 
@@ -117,6 +133,29 @@ def _orgqr(call: hlo.CustomCall) -> Orgqr:
     return Orgqr()
 
 
+def _ormqr(call: hlo.CustomCall) -> Ormqr:
+    a, weights, c = _operands(call, 3)
+    left_side, adjoint = call.option("left"), call.option("transpose")
+    if left_side is None or adjoint is None:
+        raise call.error("needs 'left' and 'transpose' in its configuration")
+    *batch, rows, columns = a.shape
+    count = weights.shape[-1] if weights.rank else 0
+    fits = c.rank == a.rank and c.shape[-2 if left_side else -1] == rows
+    expected = a.with_shape((*batch, count)), a.with_shape((*batch, *c.shape[-2:]))
+    if not fits or (weights, c) != expected or count > min(rows, columns):
+        raise call.error(f"cannot multiply a {c} by the reflections of a {a} and a {weights}")
+    _check_results(call, c)
+    return Ormqr(bool(left_side), bool(adjoint))
+
+
+def _gtsv(call: hlo.CustomCall) -> Gtsv:
+    *diagonals, b = _operands(call, 4, matrices=3)
+    if diagonals != [diagonal := b.with_shape(b.shape[:-1])] * 3:
+        raise call.error(f"needs each diagonal to be a {diagonal}")
+    _check_results(call, *diagonals, b, _status(b))
+    return Gtsv()
+
+
 def _syevd(call: hlo.CustomCall) -> Syevd:
     [a] = _operands(call, 1)
     check_square(call, a)
@@ -144,6 +183,9 @@ READERS: dict[str, Callable[[hlo.CustomCall], Routine]] = {
     "geqrf": _geqrf,
     "orgqr": _orgqr,
     "ungqr": _orgqr,
+    "ormqr": _ormqr,
+    "unmqr": _ormqr,
+    "gtsv": _gtsv,
     "syevd": _syevd,
     "heevd": _syevd,
     "gesdd": _gesdd,
@@ -163,11 +205,12 @@ def _is_lower(call: hlo.CustomCall) -> bool:
     return _option(call, "uplo", L=True, U=False)
 
 
-def _operands(call: hlo.CustomCall, count: int) -> list[ir.ShapedType]:
+def _operands(call: hlo.CustomCall, count: int, matrices: int = 0) -> list[ir.ShapedType]:
+    """The one at the position `matrices` must have a rank of at least 2."""
     if len(call.inputs) != count or not all(_MATRICES.test(v.type) for v in call.inputs):
         raise call.error(f"needs {count} of {_MATRICES.description} as its operands")
-    if call.inputs[0].shaped.rank < 2:
-        raise call.error(f"needs matrices, but has a {call.inputs[0].type}")
+    if call.inputs[matrices].shaped.rank < 2:
+        raise call.error(f"needs matrices, but has a {call.inputs[matrices].type}")
     return [value.shaped for value in call.inputs]
 
 

@@ -4,8 +4,8 @@ from dataclasses import astuple
 
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo import lapack
-from terrazzo.lowering.decompose.linear import householder, jacobi, lu, triangular
-from terrazzo.lowering.decompose.linear.matrices import as_matrices, restored
+from terrazzo.lowering.decompose.linear import householder, jacobi, lu, triangular, tridiagonal
+from terrazzo.lowering.decompose.linear.matrices import adjoint, as_matrices, restored
 from terrazzo.rewrite import RuleSet
 from terrazzo.tensor import Tensor, expands, wrap
 
@@ -19,8 +19,15 @@ def replace_lapack_call(root: hlo.CustomCall, *inputs: Tensor) -> list[Tensor] |
         return None
     if isinstance(routine, lapack.Trsm):
         return wrap(hlo.TriangularSolve(*root.inputs, *astuple(routine)).results)
-    if inputs[0].size == 0:
+    if isinstance(routine, lapack.Ormqr) and 0 in (inputs[1].size, inputs[2].size):
+        return [inputs[2]]
+    if inputs[-1 if isinstance(routine, lapack.Gtsv) else 0].size == 0:
         return [output.like(0) for output in wrap(root.outputs)]
+    if isinstance(routine, lapack.Gtsv):
+        *diagonals, b = inputs
+        columns = [as_matrices(each.expand_dims(each.rank)) for each in diagonals]
+        solved = tridiagonal.solve(columns, as_matrices(b))
+        return [*diagonals, *map(restored, solved, wrap(root.outputs[3:]))]
     results = _results(routine, as_matrices(inputs[0]), *inputs[1:])
     return list(map(restored, results, wrap(root.outputs)))
 
@@ -34,11 +41,19 @@ def _results(routine: lapack.Routine, a: Tensor, *others: Tensor) -> list[Tensor
         case lapack.Geqrf():
             return householder.factor(a)
         case lapack.Orgqr():
-            weights = others[0].reshape((a.shape[0], 1, others[0].shape[-1]))
-            return [householder.product(a, weights.to(a.element), a.shape[2])]
+            return [householder.product(a, _as_rows(others[0]), a.shape[2])]
+        case lapack.Ormqr(is_left, is_adjoint):
+            weights, c = _as_rows(others[0]), as_matrices(others[1])
+            if is_left:
+                return [householder.multiply(a, weights, c, is_adjoint)]
+            return [adjoint(householder.multiply(a, weights, adjoint(c), not is_adjoint))]
         case lapack.Syevd(is_lower):
             return jacobi.eigenpairs(a, is_lower)
         case lapack.Gesdd(wants_vectors, is_full):
             values, *vectors, status = jacobi.singular_triples(a, is_full)
             return [a, values, *(x if wants_vectors else x.like(0) for x in vectors), status]
     raise NotImplementedError(routine)
+
+
+def _as_rows(vectors: Tensor) -> Tensor:
+    return as_matrices(vectors.expand_dims(vectors.rank - 1))

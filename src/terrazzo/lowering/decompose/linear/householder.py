@@ -15,14 +15,20 @@ def factor(a: Tensor) -> list[Tensor]:
 
 def product(vectors: Tensor, weights: Tensor, columns: int) -> Tensor:
     """The first columns of Q."""
-    count = weights.shape[COLUMNS]
-
-    def step(counter: Tensor, q: Tensor) -> list[Tensor]:
-        k = count - 1 - counter
-        return [_reflected(q, k, *(dynamic_slice(x, COLUMNS, k) for x in (vectors, weights)))]
-
     start = mx.eye(vectors.shape[0], vectors.shape[ROWS], columns, vectors.element)
-    return for_loop(count, step, [start])[0] if count else start
+    return multiply(vectors, weights, start, adjoint=False)
+
+
+def multiply(vectors: Tensor, weights: Tensor, c: Tensor, adjoint: bool) -> Tensor:
+    """Q c, or Q* c."""
+    count = weights.shape[COLUMNS]
+    weights = weights.conj() if adjoint else weights
+
+    def step(counter: Tensor, c: Tensor) -> list[Tensor]:
+        k = counter if adjoint else count - 1 - counter
+        return [_reflected(c, k, *(dynamic_slice(x, COLUMNS, k) for x in (vectors, weights)))]
+
+    return for_loop(count, step, [c])[0] if count else c
 
 
 def _clear_column(k: Tensor, a: Tensor, weights: Tensor) -> list[Tensor]:
