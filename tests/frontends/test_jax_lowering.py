@@ -33,6 +33,11 @@ def test_a_call_to_lapack_does_not_change_how_the_rest_is_lowered(factor):
     np.testing.assert_array_equal(terrazzo.jit(lambda a: (by_platform(a), factor(a)))(X)[0], X + 2)
 
 
+def test_a_tridiagonal_solve_pivots():
+    diagonals = np.float32([[0, 1, 1], [0, 2, 3], [1, 1, 0]])
+    assert_like_jax(lax.linalg.tridiagonal_solve, *diagonals, X)
+
+
 def test_without_a_default_the_branch_of_the_cpu_serves():
     assert_like_jax(lambda x: lax.platform_dependent(x, tpu=jnp.sin, cpu=jnp.cos), X)
 
@@ -90,6 +95,12 @@ def test_dead_code_is_not_refused(place, lacking):
     text = jax.jit(fn, keep_unused=True).lower(X).as_text()
     for device in "cpu", "reference":
         np.testing.assert_array_equal(terrazzo.compile(text, device)(X)[0], wanted)
+
+
+def test_an_unused_argument_may_have_any_type_and_export_keeps_it():
+    fn = terrazzo.jit(lambda unused, x: (unused * 2, x + 1)[1])
+    np.testing.assert_array_equal(fn(X.astype(jnp.float8_e5m2), np.float64(X)), X + 1)
+    np.testing.assert_array_equal(fn.export(X[0], X)(X[0], X)[0], X + 1)
 
 
 def test_dead_code_needs_no_lowering_and_gets_no_blame():

@@ -7,6 +7,7 @@ import operator
 import threading
 import types
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
@@ -46,6 +47,7 @@ class Variant(NamedTuple):
 
     program: Program
     constants: list[Array]
+    is_taken: list[bool]  # Of each leaf of the arguments. An unused one goes to no device.
     finishers: list[Callable[[Buffer], Any]]  # Each makes a leaf of the results.
     tree: Any
 
@@ -98,12 +100,12 @@ class Jitted:
                 return self._by_jax(*args, **kwargs)
             if (variant := self._variant(dynamic, statics)) is None:
                 return self._call_in_trace(args, kwargs)
-            conversions = _conversions(leaves, open_device(self._device))
+            conversions = _conversions(leaves, variant.is_taken, open_device(self._device))
             way = self._ways[key] = settings, variant, conversions
-        _, (program, constants, finishers, result_tree), conversions = way
+        _, (program, constants, is_taken, finishers, result_tree), conversions = way
         for index, convert in conversions:
             leaves[index] = convert(leaves[index])
-        buffers = program._launch(constants + leaves)
+        buffers = program._launch([*constants, *compress(leaves, is_taken)])
         return result_tree.unflatten(map(operator.call, finishers, buffers))
 
     def export(self, /, *args: Any, **kwargs: Any) -> Program:
@@ -154,14 +156,14 @@ class Jitted:
 
     def _compile(self, traced: Trace) -> Variant:
         device = open_device(self._device)
-        program, constants = lower(self._name, traced.jaxpr, self._device, embed=False)
+        program, constants, is_taken = lower(self._name, traced.jaxpr, self._device, embed=False)
         pairs = zip(traced.avals, program.signature.results, strict=True)
         finishers = [_finisher(device, Layout.of(type), aval) for aval, type in pairs]
         stored = [
             resident(device, each) if isinstance(each, jax.Array) else device.store(each)
             for each in constants
         ]
-        return Variant(program, stored, finishers, traced.tree)
+        return Variant(program, stored, is_taken, finishers, traced.tree)
 
     def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Through `jax.jit`, so that the function gets arrays, in containers of its own."""
@@ -178,8 +180,12 @@ def _any_tracer(values: Sequence[Any]) -> bool:
     return any(isinstance(value, jax.core.Tracer) for value in values)
 
 
-def _conversions(leaves: Sequence[Any], device: Device) -> list[tuple[int, Convert]]:
-    found = [(index, conversion(leaf, device)) for index, leaf in enumerate(leaves)]
+def _conversions(
+    leaves: Sequence[Any], is_taken: Sequence[bool], device: Device
+) -> list[tuple[int, Convert]]:
+    found = [
+        (index, conversion(leaf, device)) for index, leaf in compress(enumerate(leaves), is_taken)
+    ]
     return [(index, convert) for index, convert in found if convert]
 
 

@@ -28,11 +28,15 @@ source_info_util.register_exclusion(str(Path(__file__).parent))
 class Lowered(NamedTuple):
     program: Program
     constants: list[Any]  # Its first arguments.
+    is_taken: list[bool]  # For each argument of the function, whether the program has it.
 
 
 def lower(name: str, traced: core.ClosedJaxpr, device: str, *, embed: bool) -> Lowered:
-    """Unless they are to be embedded, large constants become arguments, and are never printed."""
-    traced = _without_dead_code(traced)
+    """With `embed`, the program has the function's own arguments, and holds all its constants.
+
+    Without, it lacks the unused arguments, and takes the large constants, which are never printed.
+    """
+    traced, is_taken = _without_dead_code(traced, keeps_arguments=embed)
     large = [
         index
         for index, value in enumerate(traced.consts)
@@ -49,15 +53,17 @@ def lower(name: str, traced: core.ClosedJaxpr, device: str, *, embed: bool) -> L
         program = _compile(main, [types, traced.in_avals], device)
     except _REFUSALS as refusal:
         raise _explained(name, traced.jaxpr, device, refusal) from refusal
-    return Lowered(program, [traced.consts[index] for index in large])
+    return Lowered(program, [traced.consts[index] for index in large], is_taken)
 
 
-def _without_dead_code(traced: core.ClosedJaxpr) -> core.ClosedJaxpr:
-    """It keeps every argument. `jax.jit` does this only where it may drop the unused ones."""
-    results, constants = [True] * len(traced.out_avals), len(traced.consts)
-    keep = [False] * constants + [True] * len(traced.in_avals)
-    jaxpr, is_used, _ = partial_eval.dce_jaxpr_consts(traced.jaxpr, results, keep)
-    return core.ClosedJaxpr(jaxpr, [*itertools.compress(traced.consts, is_used)])
+def _without_dead_code(
+    traced: core.ClosedJaxpr, keeps_arguments: bool
+) -> tuple[core.ClosedJaxpr, list[bool]]:
+    """And whether each argument stays."""
+    results = [True] * len(traced.out_avals)
+    keep = [False] * len(traced.consts) + [keeps_arguments] * len(traced.in_avals)
+    jaxpr, is_used, is_taken = partial_eval.dce_jaxpr_consts(traced.jaxpr, results, keep)
+    return core.ClosedJaxpr(jaxpr, [*itertools.compress(traced.consts, is_used)]), is_taken
 
 
 def _compile(function: Any, types: Sequence[Any], device: str) -> Program:

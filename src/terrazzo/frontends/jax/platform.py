@@ -55,7 +55,16 @@ def _by_platform(primitive: Any, parameter: str) -> private.Rule:
     return lower
 
 
+def _solve_tridiagonal(context: Any, *operands: Any, **parameters: Any) -> Any:
+    """JAX's common form does not pivot. LAPACK's does, but has no small floats or options."""
+    primitive = jax.lax.linalg.tridiagonal_solve_p
+    if context.avals_out[0].dtype.itemsize < 4 or any(parameters.values()):
+        return private.common_rule(primitive)(context, *operands, **parameters)
+    return _as_on_cpu(private.cpu_rule(primitive))(context, *operands, **parameters)
+
+
 _RULES = {
+    jax.lax.linalg.tridiagonal_solve_p: _solve_tridiagonal,
     # JAX would refuse even one that is dead.
     private.pure_callback_p: _as_on_cpu(private.common_rule(private.pure_callback_p)),
     private.call_exported_p: _call_exported,

@@ -41,10 +41,14 @@ def common_rule(primitive: Any) -> Rule:
     return mlir._lowerings[primitive].rule
 
 
+def cpu_rule(primitive: Any) -> Rule:
+    return mlir._platform_specific_lowerings["cpu"][primitive].rule
+
+
 def cpu_only_rules() -> dict[Any, Rule]:
     """The lowering of each primitive that has one for the CPU, and no common one."""
-    entries = mlir._platform_specific_lowerings["cpu"].items()
-    return {key: entry.rule for key, entry in entries if key not in mlir._lowerings}
+    on_cpu = mlir._platform_specific_lowerings["cpu"]
+    return {key: cpu_rule(key) for key in on_cpu if key not in mlir._lowerings}
 
 
 def on_platform(platform: str, context: Any) -> Any:
