@@ -12,6 +12,7 @@ from terrazzo.lowering.decompose import decompose_stablehlo
 from terrazzo.passes.canonicalize import canonicalize
 from terrazzo.reference import interpreter
 from terrazzo.support import Error
+from terrazzo.tensor import Tensor
 from terrazzo.text import parse, parse_attribute
 
 
@@ -81,7 +82,7 @@ def test_folded_conversions_round_once(element):
         ties = [2**11 + 1, 2**40 + 2**32 + 1, 2**60 + 2**36 + 1, 70000, -3]
         constants = [hlo.build.splat(ir.TensorType((), ir.i64), tie) for tie in ties]
         constants += [hlo.build.splat(ir.TensorType((), ir.f64), x) for x in (*ties, 1e300, 0.1)]
-        return [hlo.build.convert(constant, element) for constant in constants]
+        return [Tensor(constant).to(element).value for constant in constants]
 
     assert_keeps_bits(program(build), canonicalize)
 

@@ -162,6 +162,7 @@ def test_windows_and_their_gradients():
         return {
             "convolution": F.conv2d(x, kernel, kernel[:, 0, 0, 0], (2, 1), (1, 0), (1, 2), 2),
             "transposed": F.conv_transpose2d(x, kernel, None, 2, 1, (1, 0), groups=2),
+            "padded past a stride": F.conv_transpose2d(x, kernel, output_padding=2, dilation=3),
             "max": F.max_pool2d(x, 3, 2, 1, ceil_mode=True),
             "average": F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
             "divisor": F.avg_pool3d(x, 2, divisor_override=3),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, Union
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,7 @@ from terrazzo.support.numbers import ceil_div
 from terrazzo.tensor.elements import working_type
 from terrazzo.tensor.sizes import Shape, Size, broadcast_shapes, dilated, replaced
 
-Operand: TypeAlias = "Tensor | complex"
+Operand: TypeAlias = Union["Tensor", complex]
 
 
 def _unary(kind: type[hlo.Elementwise]) -> Callable[[Tensor], Tensor]:

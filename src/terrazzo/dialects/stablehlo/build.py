@@ -1,39 +1,16 @@
-"""Short ways to build common ops. Each works at the current insertion point."""
+"""What the dialect's own rules build, at the insertion point. All else uses `terrazzo.tensor`."""
 
 from collections.abc import Container, Iterable
 
 from numpy.typing import ArrayLike
 
 from terrazzo import ir
-from terrazzo.dialects.stablehlo.base import Shape, scalar_type
-from terrazzo.dialects.stablehlo.control import Return, While
-from terrazzo.dialects.stablehlo.elementwise import Binary, Convert
-from terrazzo.dialects.stablehlo.shapes import BroadcastInDim, Constant
+from terrazzo.dialects.stablehlo.control import While
+from terrazzo.dialects.stablehlo.shapes import Constant
 
 
 def splat(type: ir.ShapedType, number: ArrayLike) -> ir.Value:
     return Constant(ir.DenseElements.of(type, number)).result
-
-
-def convert(value: ir.Value, element: ir.Type) -> ir.Value:
-    if value.shaped.element is element:
-        return value
-    return Convert(value, value.shaped.with_element(element)).result
-
-
-def broadcast(value: ir.Value, shape: Shape) -> ir.Value:
-    """Adds dimensions after those that the value has."""
-    if value.shaped.shape == shape:
-        return value
-    return BroadcastInDim(value, range(value.shaped.rank), value.shaped.with_shape(shape)).result
-
-
-def combining(kind: type[Binary], element: ir.Type) -> ir.Block:
-    """The body of a reduction by one op."""
-    block = ir.Block([scalar_type(element)] * 2)
-    with ir.at_end(block):
-        Return(kind(*block.arguments).results)
-    return block
 
 
 def loop_without(loop: While, unchanging: Container[int]) -> list[ir.Value]:

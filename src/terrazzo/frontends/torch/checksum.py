@@ -6,12 +6,12 @@ import numpy as np
 
 from terrazzo import ir
 from terrazzo.compiler.driver import compile
-from terrazzo.frontends.torch.converters.terms import Term, iota, reduce
 from terrazzo.frontends.torch.translation import module_of
 from terrazzo.runtime import Array, Program, open_device
 from terrazzo.runtime.array import Layout
 from terrazzo.runtime.host import HOST_MEMORY
 from terrazzo.runtime.memory import Bytes
+from terrazzo.tensor import Tensor, iota, reduce_sum
 
 # A program takes whole blocks. What is left over is kept as it is, so most biases need none.
 BLOCK_BYTES = 4096
@@ -37,8 +37,8 @@ def _summing(words: int) -> Program:
     return compile(module_of([ir.TensorType((words,), WORD)], _scrambled_sum))
 
 
-def _scrambled_sum(words: Term) -> list[Term]:
+def _scrambled_sum(words: Tensor) -> list[Tensor]:
     words += iota(words.shape, 0, WORD) * STEP
     for factor in FACTORS:
         words = (words ^ words >> 32) * factor
-    return [reduce(words ^ words >> 32, [0])]
+    return [reduce_sum(words ^ words >> 32, [0])]

@@ -10,10 +10,10 @@ from torch import fx
 from terrazzo import ir
 from terrazzo.dialects import builtin, func
 from terrazzo.frontends.torch.converters import CONVERTERS, ELEMENTS, Call, Fault, by_schema
-from terrazzo.frontends.torch.converters.terms import Term, full, permute, reshape, unpermute
 from terrazzo.frontends.torch.private import FakeTensorMode, has_free_symbols
 from terrazzo.frontends.torch.strided import Strided
 from terrazzo.lowering.entry import ENTRY
+from terrazzo.tensor import Tensor, full, unwrap, wrap
 
 Values = dict[fx.Node, Any]
 
@@ -32,25 +32,25 @@ def translate(
     examples = _examples(inputs, body)
     forms = {node: Strided.of(x) for node, x in inputs.items() if isinstance(x, torch.Tensor)}
     results = [Strided.of(examples[node]) for node in outputs]
-    flags: dict[Fault, Term] = {}
+    flags: dict[Fault, Tensor] = {}
 
-    def main(*arguments: Term) -> list[Term]:
+    def main(*arguments: Tensor) -> list[Tensor]:
         values = dict(inputs)
         for (node, form), argument in zip(forms.items(), arguments, strict=True):
-            values[node] = unpermute(argument, form.order)
+            values[node] = argument.untranspose(form.order)
         for node in body:
             values[node] = _convert(node, values, examples, flags)
-        given = [permute(values[n], form.order) for n, form in zip(outputs, results, strict=True)]
+        given = [values[n].transpose(form.order) for n, form in zip(outputs, results, strict=True)]
         return [*given, *flags.values()]
 
     module = module_of([_type_in_memory(form) for form in forms.values()], main)
     return Translation(module, results, list(flags))
 
 
-def module_of(types: Sequence[ir.Type], main: Callable[..., Sequence[Term]]) -> ir.Operation:
+def module_of(types: Sequence[ir.Type], main: Callable[..., Sequence[Tensor]]) -> ir.Operation:
     block, top = ir.Block(types), ir.Block()
     with ir.at_end(block):
-        returned = [term.value for term in main(*map(Term, block.arguments))]
+        returned = unwrap(main(*wrap(block.arguments)))
         func.Return(returned)
     with ir.at_end(top):
         func.Func(ENTRY, ir.FunctionType(tuple(types), ir.types_of(returned)), ir.Region(block))
@@ -87,7 +87,7 @@ def _without_data(x: Any, device: str = "meta") -> Any:
     return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
 
 
-def _convert(node: fx.Node, values: Values, examples: Values, flags: dict[Fault, Term]) -> Any:
+def _convert(node: fx.Node, values: Values, examples: Values, flags: dict[Fault, Tensor]) -> Any:
     example = examples[node]
     if node.target is operator.getitem:
         return operator.getitem(*fx.map_arg(node.args, values.__getitem__))
@@ -95,19 +95,19 @@ def _convert(node: fx.Node, values: Values, examples: Values, flags: dict[Fault,
         return example
     is_single = isinstance(example, torch.Tensor)
     wanted = [example] if is_single else example
-    terms: Any = [None] * len(wanted)
+    results: Any = [None] * len(wanted)
     if any(each is not None and each.numel() for each in wanted):
         arguments = by_schema(node)
         call = Call(node.target, fx.map_arg(arguments, examples.__getitem__), wanted, flags)
-        terms = CONVERTERS[node.target].convert(call, *fx.map_arg(arguments, values.__getitem__))
-    fitted = list(map(_fit, [terms] if isinstance(terms, Term) else terms, wanted))
+        results = CONVERTERS[node.target].convert(call, *fx.map_arg(arguments, values.__getitem__))
+    fitted = list(map(_fit, [results] if isinstance(results, Tensor) else results, wanted))
     return fitted[0] if is_single else fitted
 
 
-def _fit(term: Term | None, example: torch.Tensor | None) -> Term | None:
+def _fit(result: Tensor | None, example: torch.Tensor | None) -> Tensor | None:
     if example is None:
         return None
     shape, element = tuple(example.shape), ELEMENTS[example.dtype]
-    if term is None or not example.numel():
+    if result is None or not example.numel():
         return full(shape, 0, element)
-    return reshape(term.to(element), shape)
+    return result.to(element).reshape(shape)

@@ -1,9 +1,10 @@
 """Rules for the batch norms."""
 
+from terrazzo import nn
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
 from terrazzo.rewrite import RuleSet
-from terrazzo.tensor import Tensor, expands, reduce_mean, reduce_sum
+from terrazzo.tensor import Tensor, expands, reduce_sum
 
 RULES = RuleSet()
 
@@ -18,20 +19,16 @@ def _batch_axes(op: hlo.BatchNorm) -> tuple[int, ...]:
 
 @expands(RULES, hlo.BatchNormInference)
 def expand_batch_norm_inference(root: hlo.BatchNorm, *operands: Tensor) -> Tensor:
-    x, scale, offset, mean, variance = (operand.widen() for operand in operands)
-    factor = scale / (variance + root.epsilon).sqrt()
-    y = (x - _per_feature(root, mean)) * _per_feature(root, factor) + _per_feature(root, offset)
-    return y.to(operands[0].element)
+    x, scale, offset, mean, variance = operands
+    y = nn.batch_norm(x.widen(), root.feature_index, scale, offset, mean, variance, root.epsilon)
+    return y.to(x.element)
 
 
 @expands(RULES, hlo.BatchNormTraining)
 def expand_batch_norm_training(root: hlo.BatchNorm, *operands: Tensor) -> list[Tensor]:
     x, scale, offset = (operand.widen() for operand in operands)
-    mean = reduce_mean(x, _batch_axes(root))
-    centred = x - _per_feature(root, mean)
-    variance = reduce_mean(centred * centred, _batch_axes(root))
-    factor = scale / (variance + root.epsilon).sqrt()
-    y = centred * _per_feature(root, factor) + _per_feature(root, offset)
+    mean, variance = (moment.flatten() for moment in nn.moments(x, _batch_axes(root)))
+    y = nn.batch_norm(x, root.feature_index, scale, offset, mean, variance, root.epsilon)
     return [result.to(operands[0].element) for result in (y, mean, variance)]
 
 

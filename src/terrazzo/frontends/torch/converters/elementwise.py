@@ -7,23 +7,14 @@ from typing import Any
 
 import torch
 
-from terrazzo import ir
+from terrazzo import ir, nn
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import COMPLEX, SIGNED, bit_width
 from terrazzo.frontends.torch.converters.table import ELEMENTS, Call, converts
-from terrazzo.frontends.torch.converters.terms import (
-    Term,
-    expand,
-    full,
-    is_complex,
-    is_float,
-    operand,
-    widen,
-)
-from terrazzo.lowering.decompose.terms import copysign, is_infinite, is_nan
+from terrazzo.tensor import Tensor, copysign, full, where
 
-Formula = Callable[..., Term]
+Formula = Callable[..., Tensor]
 
 
 def _op(kind: type[hlo.Elementwise]) -> Formula:
@@ -31,48 +22,33 @@ def _op(kind: type[hlo.Elementwise]) -> Formula:
 
 
 def _rounding(kind: type[hlo.Elementwise]) -> Formula:
-    return lambda x: x.apply(kind) if is_float(x) else x
+    return lambda x: x.apply(kind) if x.is_float else x
 
 
-def _truncate(x: Term) -> Term:
-    return x.apply(hlo.Floor).unless(x < 0, x.apply(hlo.Ceil)) if is_float(x) else x
-
-
-def _gelu(x: Term, approximate: str) -> Term:
-    if approximate == "tanh":
-        inner = (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)
-        return x * 0.5 * (inner.apply(hlo.Tanh) + 1)
-    return x * 0.5 * ((x * math.sqrt(0.5)).apply(chlo.Erf) + 1)
-
-
-def _elu(x: Term, alpha: Term, scale: Term, input_scale: Term) -> Term:
-    return ((x * input_scale).apply(hlo.ExponentialMinusOne) * alpha).unless(x > 0, x) * scale
-
-
-def _digamma(x: Term) -> Term:
+def _digamma(x: Tensor) -> Tensor:
     """PyTorch has infinities at the zeros, where CHLO has NaN."""
-    return x.apply(chlo.Digamma).unless(x == 0, copysign(math.inf, -x))
+    return where(x == 0, copysign(math.inf, -x), x.apply(chlo.Digamma))
 
 
-def _is_pole(x: Term) -> Term:
-    return (x <= 0) & (x == x.apply(hlo.Floor))
+def _is_pole(x: Tensor) -> Tensor:
+    return (x <= 0) & (x == x.floor())
 
 
-def _zeta(s: Term, q: Term) -> Term:
+def _zeta(s: Tensor, q: Tensor) -> Tensor:
     """PyTorch has infinity at every pole, where CHLO has NaN unless `s` is even.
 
     And it has NaN where an infinite operand makes every term 0.
     """
-    vanishes = (s > 1) & (q > 1) & (is_infinite(s) | is_infinite(q))
-    return s.apply(chlo.Zeta, q).unless(_is_pole(q) & ~(s < 1), math.inf).unless(vanishes, math.nan)
+    vanishes = (s > 1) & (q > 1) & (s.is_infinite() | q.is_infinite())
+    return where(vanishes, math.nan, where(_is_pole(q) & ~(s < 1), math.inf, s.apply(chlo.Zeta, q)))
 
 
-def _shift_right(x: Term, amount: Term) -> Term:
+def _shift_right(x: Tensor, amount: Tensor) -> Tensor:
     return x.apply(hlo.ShiftRightArithmetic, amount) if SIGNED.test(x.element) else x >> amount
 
 
 def _ignoring_nan(kind: type[hlo.Binary]) -> Formula:
-    return lambda x, y: x.apply(kind, y).unless(is_nan(x), y).unless(is_nan(y), x)
+    return lambda x, y: where(y.is_nan(), x, where(x.is_nan(), y, x.apply(kind, y)))
 
 
 # Each formula gets its operands in the type and shape of the result.
@@ -85,21 +61,21 @@ _COMPLEX_FORMULAS: dict[str, Formula] = {
     "sqrt": _op(hlo.Sqrt),
     "rsqrt": _op(hlo.Rsqrt),
     "exp": _op(hlo.Exponential),
+    "exp2": _op(hlo.Exp2),
     "log": _op(hlo.Log),
     "sin": _op(hlo.Sine),
     "cos": _op(hlo.Cosine),
     "tanh": _op(hlo.Tanh),
     "expm1": _op(hlo.ExponentialMinusOne),
     "log1p": _op(hlo.LogPlusOne),
-    "log2": lambda x: x.apply(hlo.Log) / math.log(2),
-    "log10": lambda x: x.apply(hlo.Log) / math.log(10),
+    "log2": _op(hlo.Log2),
+    "log10": lambda x: x.log() / math.log(10),
     "tan": _op(hlo.Tan),
     "sinh": _op(chlo.Sinh),
     "cosh": _op(chlo.Cosh),
     "sigmoid": _op(hlo.Logistic),
 }
 _REAL_FORMULAS: dict[str, Formula] = {
-    "exp2": lambda x: x.like(2) ** x,
     "asin": _op(chlo.Asin),
     "acos": _op(chlo.Acos),
     "atan": _op(chlo.Atan),
@@ -119,17 +95,17 @@ _REAL_FORMULAS: dict[str, Formula] = {
     "floor": _rounding(hlo.Floor),
     "ceil": _rounding(hlo.Ceil),
     "round.default": _rounding(hlo.RoundNearestEven),
-    "trunc": _truncate,
+    "trunc": nn.truncate,
     "sign": lambda x: x if x.element is ir.i1 else (x > 0).to(x.element) - (x < 0).to(x.element),
     "maximum": _op(hlo.Maximum),
     "minimum": _op(hlo.Minimum),
     "fmax": _ignoring_nan(hlo.Maximum),
     "fmin": _ignoring_nan(hlo.Minimum),
-    "relu": lambda x: x.apply(hlo.Maximum, 0),
-    "leaky_relu": lambda x, slope: (x * slope).unless(x > 0, x),
-    "elu": _elu,
-    "gelu": _gelu,
-    "silu": lambda x: x * x.apply(hlo.Logistic),
+    "relu": lambda x: x.maximum(0),
+    "leaky_relu": nn.leaky_relu,
+    "elu": nn.elu,
+    "gelu": lambda x, approximate: nn.gelu(x, by_tanh=approximate == "tanh"),
+    "silu": nn.silu,
     "bitwise_not": _op(hlo.Not),
     "bitwise_and": _op(hlo.And),
     "bitwise_or": _op(hlo.Or),
@@ -149,21 +125,20 @@ _LOGIC = {
 _UNROUNDED = frozenset(("div", "elu", "floor_divide", "fma", "leaky_relu", "mul", "true_divide"))
 
 
-def _operands(call: Call, *arguments: Any) -> list[Term]:
+def _operands(call: Call, *arguments: Any) -> list[Tensor]:
     """Each in the result's shape, rounded to its type, and then widened to compute with."""
 
     def prepared(position: int, x: Any) -> Any:
-        if not isinstance(x, Term | int | float | complex):
+        if not isinstance(x, Tensor | int | float | complex):
             return x
         is_unrounded = position > 0 and call.name in _UNROUNDED and _is_scalar(x)
-        return operand(x, call.shape, call.working if is_unrounded else call.element)
+        return call.operand(x, call.working if is_unrounded else call.element).widen()
 
-    terms = starmap(prepared, enumerate(arguments))
-    return [widen(x) if isinstance(x, Term) else x for x in terms]
+    return list(starmap(prepared, enumerate(arguments)))
 
 
-def _is_scalar(x: Term | complex) -> bool:
-    return not isinstance(x, Term) or math.prod(x.shape) == 1
+def _is_scalar(x: Tensor | complex) -> bool:
+    return not isinstance(x, Tensor) or x.size == 1
 
 
 def _promoting(formula: Formula) -> Formula:
@@ -175,7 +150,7 @@ for _names, _formula in (_COMPLEX_FORMULAS | _REAL_FORMULAS).items():
 
 
 @converts("add sub", takes_complex=True)
-def add(call: Call, x: Term, y: Term | float, alpha: float) -> Term:
+def add(call: Call, x: Tensor, y: Tensor | float, alpha: float) -> Tensor:
     call.check_fits(alpha)
     x, other, factor = _operands(call, x, y, alpha)
     other = other if alpha == 1 else other * factor
@@ -183,23 +158,21 @@ def add(call: Call, x: Term, y: Term | float, alpha: float) -> Term:
 
 
 @converts("clamp hardtanh")
-def clamp(call: Call, x: Term, *bounds: Term | float | None) -> Term:
+def clamp(call: Call, x: Tensor, *bounds: Tensor | float | None) -> Tensor:
     call.check_fits(*bounds)
-    x, low, high = _operands(call, x, *bounds)
-    x = x if low is None else x.apply(hlo.Maximum, low)
-    return x if high is None else x.apply(hlo.Minimum, high)
+    return nn.clip(*_operands(call, x, *bounds))
 
 
 @converts("abs", takes_complex=True)
-def absolute(call: Call, x: Term) -> Term:
-    return abs(x) if is_float(x) or is_complex(x) or SIGNED.test(x.element) else x
+def absolute(call: Call, x: Tensor) -> Tensor:
+    return abs(x) if x.is_float or x.is_complex or SIGNED.test(x.element) else x
 
 
 @converts("pow", takes_complex=True)
-def power(call: Call, base: Term | float, exponent: Term | float) -> Term:
+def power(call: Call, base: Tensor | float, exponent: Tensor | float) -> Tensor:
     """PyTorch has the same short cuts, and they differ from `pow` at zeros and infinities."""
     x, y = _operands(call, base, exponent)
-    if isinstance(exponent, Term):
+    if isinstance(exponent, Tensor):
         return x**y
     call.check_fits(exponent)
     if isinstance(call.element, ir.IntegerType) and exponent < 0:
@@ -219,120 +192,114 @@ _POWERS: dict[float, Formula] = {
 }
 
 
-def _division(call: Call, dividend: Term | float, divisor: Term | float) -> list[Term]:
+def _division(call: Call, dividend: Tensor | float, divisor: Tensor | float) -> list[Tensor]:
     x, y = _operands(call, dividend, divisor)
-    if not is_float(x) and (isinstance(divisor, Term) or divisor == 0):
+    if not x.is_float and (isinstance(divisor, Tensor) or divisor == 0):
         call.fail_if(y == 0, RuntimeError, "ZeroDivisionError")
     return [x, y]
 
 
-def _overshoots(rest: Term, divisor: Term) -> Term:
-    """Whether rounding a quotient towards zero has rounded it up."""
-    return (rest != 0) & ((rest < 0) != (divisor < 0))
-
-
 @converts("fmod remainder")
-def remainder(call: Call, *operands: Term | float) -> Term:
+def remainder(call: Call, *operands: Tensor | float) -> Tensor:
     x, y = _division(call, *operands)
-    rest = x % y
-    return rest if call.name == "fmod" else rest.unless(_overshoots(rest, y), rest + y)
+    return x % y if call.name == "fmod" else nn.floor_mod(x, y)
 
 
 @converts("div.Tensor_mode div.Scalar_mode floor_divide")
-def divide(call: Call, dividend: Term, divisor: Term | float, mode: str | None = "floor") -> Term:
+def divide(
+    call: Call, dividend: Tensor, divisor: Tensor | float, mode: str | None = "floor"
+) -> Tensor:
     x, y = _division(call, dividend, divisor)
     if mode is None:
         return x / y
     if mode == "trunc":
-        return _truncate(x / y if _is_scalar(divisor) else (x / y).to(call.element))
-    rest = x % y
-    quotient = (x - rest) / y - _overshoots(rest, y).to(x.element)
-    return quotient.apply(hlo.RoundNearestEven).unless(y == 0, x / y) if is_float(x) else quotient
+        return nn.truncate(x / y if _is_scalar(divisor) else (x / y).to(call.element))
+    return nn.floor_divide(x, y)
 
 
 @converts("polygamma")
-def polygamma(call: Call, order: int, x: Term) -> Term:
+def polygamma(call: Call, order: int, x: Tensor) -> Tensor:
     x = x.to(call.working)
     if not order:
         return _digamma(x)
     y = x.like(order).apply(chlo.Polygamma, x)
     if order == 1:
-        return y.unless(x == -math.inf, math.nan)
-    return y.unless(_is_pole(x), math.inf if order % 2 else -math.inf)
+        return where(x == -math.inf, math.nan, y)
+    return where(_is_pole(x), math.inf if order % 2 else -math.inf, y)
 
 
 @converts("round.decimals")
-def round_decimals(call: Call, x: Term, decimals: int) -> Term:
-    x, scale = widen(x), 10.0 ** abs(decimals)
+def round_decimals(call: Call, x: Tensor, decimals: int) -> Tensor:
+    x, scale = x.widen(), 10.0 ** abs(decimals)
     if decimals < 0:
-        return (x / scale).apply(hlo.RoundNearestEven) * scale
-    return (x * scale).apply(hlo.RoundNearestEven) / scale
+        return (x / scale).round() * scale
+    return (x * scale).round() / scale
 
 
 @converts("eq ne lt le gt ge", takes_complex=True)
-def compare(call: Call, *operands: Term | float) -> Term:
+def compare(call: Call, *operands: Tensor | float) -> Tensor:
     element = ELEMENTS[torch.result_type(*call.examples)]
-    x, y = (operand(each, call.shape, element) for each in operands)
+    x, y = (call.operand(each, element) for each in operands)
     return x.compare(call.name.upper(), y)
 
 
 @converts(" ".join(_LOGIC))
-def logic(call: Call, *operands: Term) -> Term:
+def logic(call: Call, *operands: Tensor) -> Tensor:
     return _op(_LOGIC[call.name])(*_operands(call, *operands))
 
 
 @converts("isnan isinf signbit")
-def classify(call: Call, x: Term) -> Term:
+def classify(call: Call, x: Tensor) -> Tensor:
     if call.name == "signbit":
-        return (x.bits() if is_float(x) else x) < 0
-    if not is_float(x):
+        return (x.bits() if x.is_float else x) < 0
+    if not x.is_float:
         return full(x.shape, False, ir.i1)
-    return is_nan(x) if call.name == "isnan" else is_infinite(x)
+    return x.is_nan() if call.name == "isnan" else x.is_infinite()
 
 
 @converts("nextafter")
-def next_after(call: Call, *operands: Term) -> Term:
-    return _op(chlo.NextAfter)(*(operand(x, call.shape, call.element) for x in operands))
+def next_after(call: Call, *operands: Tensor) -> Tensor:
+    return _op(chlo.NextAfter)(*(call.operand(x, call.element) for x in operands))
 
 
 @converts("angle", takes_complex=True)
-def angle(call: Call, x: Term) -> Term:
-    if is_complex(x):
-        return x.apply(hlo.Imag).apply(hlo.Atan2, x.apply(hlo.Real))
+def angle(call: Call, x: Tensor) -> Tensor:
+    if x.is_complex:
+        return x.imag().atan2(x.real())
     x = x.to(call.working)
-    return x.like(0).unless(x < 0, math.pi).unless(is_nan(x), x)
+    return where(x.is_nan(), x, where(x < 0, math.pi, x.like(0)))
 
 
 @converts("where.self", takes_complex=True)
-def where(call: Call, condition: Term, *choices: Term) -> Term:
-    chosen, other = (operand(x, call.shape, call.element) for x in choices)
-    return other.unless(operand(condition, call.shape, ir.i1), chosen)
+def select(call: Call, condition: Tensor, *choices: Tensor) -> Tensor:
+    chosen, other = (call.operand(x, call.element) for x in choices)
+    return where(call.operand(condition, ir.i1), chosen, other)
 
 
 @converts("_to_copy prims::convert_element_type", takes_complex=True)
-def convert(call: Call, x: Term, *_: Any) -> Term:
+def convert(call: Call, x: Tensor, *_: Any) -> Tensor:
     if call.element is ir.i1:
         return x != 0
-    if is_complex(x) and not COMPLEX.test(call.element):
-        x = x.apply(hlo.Real)
-    if is_float(x) and isinstance(call.element, ir.IntegerType) and bit_width(call.element) < 32:
+    if not COMPLEX.test(call.element):
+        x = x.real()
+    if x.is_float and isinstance(call.element, ir.IntegerType) and bit_width(call.element) < 32:
         x = x.to(ir.i32)  # So that it wraps, as in PyTorch. StableHLO would saturate.
     return x
 
 
 @converts("copy", takes_complex=True)
-def copy(call: Call, _: Term, source: Term, *__: Any) -> Term:
-    return expand(convert(call, source), call.shape)
+def copy(call: Call, _: Tensor, source: Tensor, *__: Any) -> Tensor:
+    return convert(call, source).broadcast(call.shape)
 
 
 @converts("complex polar", takes_complex=True)
-def make_complex(call: Call, first: Term, second: Term) -> Term:
-    x, y = expand(first, call.shape), expand(second, call.shape)
+def make_complex(call: Call, first: Tensor, second: Tensor) -> Tensor:
+    x, y = first.broadcast(call.shape), second.broadcast(call.shape)
     if call.name == "polar":
-        x, y = x * y.apply(hlo.Cosine), x * y.apply(hlo.Sine)
+        x, y = x * y.cos(), x * y.sin()
     return x.apply(hlo.Complex, y)
 
 
 @converts("_conj _conj_physical conj_physical", takes_complex=True)
-def conjugate(call: Call, x: Term) -> Term:
-    return x.apply(chlo.Conj) if is_complex(x) else x
+def conjugate(call: Call, x: Tensor) -> Tensor:
+    return x.conj()

@@ -1,22 +1,25 @@
 """The op `terrazzo::checked`, with which a decomposition raises for bad data."""
 
 import torch
-from torch import Tensor
 
 from terrazzo.frontends.torch.converters.table import BadIndexError, Call, Fault, converts
-from terrazzo.frontends.torch.converters.terms import Term
+from terrazzo.tensor import Tensor
 
 _KINDS = {kind.__name__: kind for kind in (BadIndexError, IndexError, RuntimeError)}
 
 
-def unless(x: Tensor, is_bad: Tensor, kind: type[Exception], message: str) -> Tensor:
+def unless(
+    x: torch.Tensor, is_bad: torch.Tensor, kind: type[Exception], message: str
+) -> torch.Tensor:
     """`x`, unless `is_bad` holds anywhere. The check lasts for as long as its result is used."""
-    result: Tensor = torch.ops.terrazzo.checked(x, is_bad, kind.__name__, message)
+    result: torch.Tensor = torch.ops.terrazzo.checked(x, is_bad, kind.__name__, message)
     return result
 
 
 @torch.library.custom_op("terrazzo::checked", mutates_args=())
-def _checked_in_pytorch(x: Tensor, is_bad: Tensor, kind: str, message: str) -> Tensor:
+def _checked_in_pytorch(
+    x: torch.Tensor, is_bad: torch.Tensor, kind: str, message: str
+) -> torch.Tensor:
     if is_bad.any():
         raise _KINDS[kind](message)
     return x.clone()
@@ -26,6 +29,6 @@ _checked_in_pytorch.register_fake(lambda x, *_: torch.empty_like(x))
 
 
 @converts("terrazzo::checked", takes_complex=True)
-def checked(call: Call, x: Term, is_bad: Term, kind: str, message: str) -> Term:
+def checked(call: Call, x: Tensor, is_bad: Tensor, kind: str, message: str) -> Tensor:
     call.flag(is_bad, Fault(_KINDS[kind], message))
     return x

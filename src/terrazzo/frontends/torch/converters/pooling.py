@@ -6,103 +6,87 @@ from typing import Any
 
 import numpy as np
 
+from terrazzo import nn
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo import build
-from terrazzo.dialects.stablehlo.base import Shape
-from terrazzo.frontends.torch.converters import terms
-from terrazzo.frontends.torch.converters.indexing import put_along
-from terrazzo.frontends.torch.converters.reductions import best, keeping_best
 from terrazzo.frontends.torch.converters.table import Call, converts
-from terrazzo.frontends.torch.converters.terms import Term, reshape, widen
-from terrazzo.frontends.torch.converters.windows import Ranges, divided, reduce_windows
+from terrazzo.tensor import Shape, Size, Tensor, Window
+
+Setting = Sequence[int] | int  # One number for each pooled axis, or one for all.
 
 
-def _pooled_axes(call: Call) -> range:
-    return range(len(call.shape) - (3 if "3d" in call.name else 2), len(call.shape))
+def _pooled(call: Call, shape: Shape) -> dict[int, Size]:
+    """The size of each pooled axis."""
+    return {axis: shape[axis] for axis in range(len(shape))[-3 if "3d" in call.name else -2 :]}
 
 
-def _per_axis(call: Call, setting: Sequence[int] | int, others: int) -> list[int]:
-    axes = _pooled_axes(call)
-    return [*[others] * axes.start, *np.broadcast_to(setting, len(axes)).tolist()]
-
-
-def _flat_positions(x: Term, axes: range) -> Term:
-    space = x.shape[axes.start :]
-    return terms.expand(reshape(terms.iota([math.prod(space)], 0), space), x.shape)
+def _windows(
+    call: Call, x: Tensor, pooled: Shape, size: Setting, stride: Setting, low: Setting, gap: Setting
+) -> dict[int, Window]:
+    """PyTorch has worked out the pooled shape, which settles `ceil_mode`."""
+    counts = _pooled(call, pooled)
+    settings = (
+        np.broadcast_to(each, len(counts)).tolist() for each in (size, stride or size, low, gap)
+    )
+    return {
+        axis: Window(size, stride, (low, low), gap).fitted(x.shape[axis], counts[axis])
+        for axis, size, stride, low, gap in zip(counts, *settings, strict=True)
+    }
 
 
 @converts("max_pool2d_with_indices max_pool3d_with_indices")
-def max_pool(
-    call: Call, x: Term, size: Any, stride: Any, low: Any, gap: Any, _: bool
-) -> list[Term]:
+def max_pool(call: Call, x: Tensor, *settings: Setting) -> list[Tensor]:
     """The values get an op of their own, since mostly nothing reads the positions."""
-    window = [
-        _per_axis(call, *each) for each in ((size, 1), (stride or size, 1), (low, 0), (gap, 1))
-    ]
-    init, body = terms.identity(hlo.Maximum, x.element), build.combining(hlo.Maximum, x.element)
-    [values] = reduce_windows([x], [init.value], body, call.shape, *window)
-    inputs = [x, _flat_positions(x, _pooled_axes(call))]
-    return [
-        values,
-        reduce_windows(inputs, *keeping_best(hlo.Maximum, x.element), call.shape, *window)[1],
-    ]
+    windows = _windows(call, x, call.shape, *settings[:4])
+    return [nn.max_pool(x, windows), nn.max_pool_positions(x, windows)]
+
+
+@converts("adaptive_max_pool2d adaptive_max_pool3d")
+def adaptive_max_pool(call: Call, x: Tensor, _: Any) -> list[Tensor]:
+    return nn.adaptive_max_pool(x, _pooled(call, call.shape))
 
 
 @converts(
     """max_pool2d_with_indices_backward max_pool3d_with_indices_backward
     adaptive_max_pool2d_backward adaptive_max_pool3d_backward"""
 )
-def max_pool_backward(call: Call, gradient: Term, x: Term, *rest: Any) -> Term:
-    axis = _pooled_axes(call).start
+def max_pool_backward(call: Call, gradient: Tensor, x: Tensor, *rest: Any) -> Tensor:
+    axis = min(_pooled(call, x.shape))
     x, gradient, positions = (
-        reshape(each, (*each.shape[:axis], math.prod(each.shape[axis:])))
+        each.reshape((*each.shape[:axis], math.prod(each.shape[axis:])))
         for each in (x, gradient, rest[-1])
     )
-    return put_along(x.like(0), axis, positions, gradient, hlo.Add)
+    return nn.put_along(x.like(0), axis, positions, gradient, hlo.Add)
 
 
-def _ranges(call: Call, wide: Shape, narrow: Shape, settings: Sequence[Any]) -> list[Ranges]:
-    axes = _pooled_axes(call)
-    if "adaptive" in call.name:
-        return [Ranges.adaptive(axis, wide[axis], narrow[axis]) for axis in axes]
+def _counted(windows: dict[int, Window], counts_padding: bool) -> dict[int, tuple[Size, Size]]:
+    """What `ceil_mode` adds to the padding never counts."""
+    return {i: (w.padding[0], w.padding[0]) for i, w in windows.items() if counts_padding}
+
+
+@converts("avg_pool2d avg_pool3d")
+def average_pool(call: Call, x: Tensor, *settings: Any) -> Tensor:
     size, stride, low, _, counts_padding, divisor = settings
-    sizes, strides, lows = (_per_axis(call, each, 0) for each in (size, stride or size, low))
-    found = []
-    for axis in axes:
-        starts = np.arange(narrow[axis]) * strides[axis] - lows[axis]
-        stops, margin = starts + sizes[axis], lows[axis] if counts_padding else 0
-        counts = stops.clip(max=wide[axis] + margin) - starts.clip(min=-margin)
-        if divisor:
-            counts[:] = divisor if axis == axes.start else 1
-        found.append(Ranges(axis, starts, stops, counts))
-    return found
+    windows = _windows(call, x, call.shape, size, stride, low, 1)
+    if divisor:
+        return nn.sum_pool(x.widen(), windows) / int(divisor)
+    return nn.average_pool(x.widen(), windows, _counted(windows, counts_padding))
 
 
-@converts("avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d")
-def average_pool(call: Call, x: Term, *settings: Any) -> Term:
-    x, ranges = widen(x), _ranges(call, x.shape, call.shape, settings)
-    for each in ranges:
-        x = each.sums(x)
-    return divided(x, ranges)
+@converts("avg_pool2d_backward avg_pool3d_backward")
+def average_pool_backward(call: Call, gradient: Tensor, x: Tensor, *settings: Any) -> Tensor:
+    size, stride, low, _, counts_padding, divisor = settings
+    gradient, windows = gradient.widen(), _windows(call, x, gradient.shape, size, stride, low, 1)
+    if divisor:
+        return nn.sum_pool_gradient(gradient / divisor, x.shape, windows)
+    return nn.average_pool_gradient(gradient, x.shape, windows, _counted(windows, counts_padding))
 
 
-@converts(
-    """avg_pool2d_backward avg_pool3d_backward
-    _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward"""
-)
-def average_pool_backward(call: Call, gradient: Term, x: Term, *settings: Any) -> Term:
-    ranges = _ranges(call, x.shape, gradient.shape, settings)
-    gradient = divided(widen(gradient), ranges)
-    for each in ranges:
-        gradient = each.covering(x.shape[each.axis]).sums(gradient)
-    return gradient
+@converts("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+def adaptive_average_pool(call: Call, x: Tensor, _: Any) -> Tensor:
+    return nn.adaptive_average_pool(x.widen(), _pooled(call, call.shape))
 
 
-@converts("adaptive_max_pool2d adaptive_max_pool3d")
-def adaptive_max_pool(call: Call, x: Term, _: Any) -> list[Term]:
-    axes = _pooled_axes(call)
-    positions = _flat_positions(x, axes)
-    for each in reversed(_ranges(call, x.shape, call.shape, ())):
-        windows = each.elements(x, -math.inf), each.elements(positions, 2**31 - 1)
-        x, positions = best(*windows, [each.axis + 1], hlo.Maximum)
-    return [x, positions]
+@converts("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward")
+def adaptive_average_pool_backward(call: Call, gradient: Tensor, x: Tensor) -> Tensor:
+    sizes = _pooled(call, gradient.shape)
+    return nn.adaptive_average_pool_gradient(gradient.widen(), x.shape, sizes)

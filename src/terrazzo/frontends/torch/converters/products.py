@@ -5,31 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from terrazzo import ir
+from terrazzo import ir, nn, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.frontends.torch.converters import terms
 from terrazzo.frontends.torch.converters.table import Call, converts
-from terrazzo.frontends.torch.converters.terms import Term, reduce, reshape, widen
+from terrazzo.tensor import Tensor, matmul
 
 # `baddbmm` has a loop of its own for matrices that need fewer multiplications than this.
 _LEAST_BLAS_BATCH = 400
 
 
-def contract(x: Term, y: Term, x_axis: int = -1, y_axis: int = -2) -> Term:
-    """Multiplies batches of matrices, summing along one of the last two axes of each."""
-    batch = tuple(range(len(x.shape) - 2))
-    summed = (x_axis % len(x.shape),), (y_axis % len(y.shape),)
-    shape = (*x.shape[:-2], x.shape[-3 - x_axis], y.shape[-3 - y_axis])
-    x, y, numbers = widen(x), widen(y), hlo.DotDimensionNumbers(batch, batch, *summed)
-    return Term(hlo.DotGeneral(x.value, y.value, numbers, ir.TensorType(shape, x.element)).result)
-
-
 @converts("mm.default bmm.default", takes_complex=True)
-def product(call: Call, x: Term, y: Term) -> Term:
-    return contract(x, y)
+def product(call: Call, x: Tensor, y: Tensor) -> Tensor:
+    return matmul(x.widen(), y.widen())
 
 
-def _skips_product(call: Call, x: Term, y: Term) -> bool:
+def _skips_product(call: Call, x: Tensor, y: Tensor) -> bool:
     """Whether eager mode leaves it to BLAS, which reads neither factor if `alpha` is 0.
 
     PyTorch's own loops multiply by the 0, and so keep a NaN.
@@ -42,57 +32,45 @@ def _skips_product(call: Call, x: Term, y: Term) -> bool:
 
 
 @converts("addmm.default addmv.default addbmm.default baddbmm.default", takes_complex=True)
-def add_product(call: Call, bias: Term, x: Term, y: Term, beta: float, alpha: float) -> Term:
+def add_product(
+    call: Call, bias: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float
+) -> Tensor:
     """With a `beta` of 0, not even a NaN in the bias shows."""
 
-    def scaled(term: Term, factor: float) -> Term:
-        return term if factor == 1 else term * terms.full(call.shape, factor, call.working)
+    def scaled(term: Tensor, factor: float) -> Tensor:
+        return term if factor == 1 else term * factor
 
-    if 0 in x.shape or (alpha == 0 and _skips_product(call, x, y)):
-        total = terms.full(call.shape, 0, call.working)
+    if x.size == 0 or (alpha == 0 and _skips_product(call, x, y)):
+        total = call.operand(0, call.working)
     else:
-        total = contract(x, reshape(y, (*y.shape, 1)) if call.name == "addmv" else y)
-        total = reduce(total, [0]) if call.name == "addbmm" else total
-        total = scaled(reshape(total, call.shape), alpha)
-    if beta == 0:
-        return total
-    return total + scaled(terms.operand(bias, call.shape, call.working), beta)
+        total = product(call, x, y.expand_dims(1) if call.name == "addmv" else y)
+        total = tensor.reduce_sum(total, [0]) if call.name == "addbmm" else total
+        total = scaled(total.reshape(call.shape), alpha)
+    return total if beta == 0 else total + scaled(call.operand(bias, call.working), beta)
 
 
 @converts("_int_mm")
-def integer_product(call: Call, x: Term, y: Term) -> Term:
-    return contract(x.to(call.element), y.to(call.element))
+def integer_product(call: Call, x: Tensor, y: Tensor) -> Tensor:
+    return matmul(x.to(call.element), y.to(call.element))
 
 
 @converts("linalg_solve_triangular")
 def solve_triangular(
-    call: Call, a: Term, b: Term, is_upper: bool, is_left: bool, has_unit_diagonal: bool
-) -> Term:
-    a, b = terms.expand(a, (*call.shape[:-2], *a.shape[-2:])), terms.expand(b, call.shape)
+    call: Call, a: Tensor, b: Tensor, is_upper: bool, is_left: bool, has_unit_diagonal: bool
+) -> Tensor:
+    a, b = a.broadcast((*call.shape[:-2], *a.shape[-2:])), b.broadcast(call.shape)
     settings = is_left, not is_upper, has_unit_diagonal, "NO_TRANSPOSE"
-    return Term(hlo.TriangularSolve(a.value, b.value, *settings).result)
-
-
-def _norm(x: Term, p: float) -> Term:
-    """Along the last axis."""
-    x, last = abs(widen(x)), [len(x.shape) - 1]
-    if p == math.inf:
-        return reduce(x, last, hlo.Maximum)
-    if p == 2:
-        return reduce(x * x, last).apply(hlo.Sqrt)
-    return reduce((x != 0).to(x.element), last) if p == 0 else reduce(x**p, last) ** (1 / p)
+    return Tensor(hlo.TriangularSolve(a.value, b.value, *settings).result)
 
 
 @converts("_cdist_forward")
-def distances(call: Call, x: Term, y: Term, p: float, _: Any) -> Term:
-    shape = (*call.shape, x.shape[-1])
-    x = reshape(x, (*x.shape[:-1], 1, shape[-1]))
-    y = reshape(y, (*y.shape[:-2], 1, *y.shape[-2:]))
-    return _norm(terms.expand(x, shape) - terms.expand(y, shape), p)
+def distances(call: Call, x: Tensor, y: Tensor, p: float, _: Any) -> Tensor:
+    gaps = x.expand_dims(x.rank - 1) - y.expand_dims(y.rank - 2)
+    return nn.norm(gaps.widen(), [gaps.rank - 1], p)
 
 
 @converts("_pdist_forward")
-def pair_distances(call: Call, x: Term, p: float) -> Term:
+def pair_distances(call: Call, x: Tensor, p: float) -> Tensor:
     pairs = np.triu_indices(x.shape[0], 1)
-    first, second = (terms.take(x, 0, terms.full(rows.shape, rows, ir.i32)) for rows in pairs)
-    return _norm(first - second, p)
+    first, second = (tensor.take(x, 0, tensor.constant(rows, ir.i32)) for rows in pairs)
+    return nn.norm((first - second).widen(), [1], p)

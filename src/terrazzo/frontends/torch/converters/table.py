@@ -1,8 +1,9 @@
 """What a converter is, and the table of them.
 
-A converter takes a `Call` and then the op's arguments in the order of its schema, with terms for
-tensors. It returns a term for each result. That term is then converted and reshaped to the type
-that PyTorch expects, so a converter need not mind `keepdim` or narrow its floats.
+A converter takes a `Call` and then the op's arguments in the order of its schema, with a `Tensor`
+for each of PyTorch's. It returns one for each result. That is then converted and reshaped to the
+type that PyTorch expects, so a converter need not mind `keepdim` or narrow its floats. It does
+widen them, as PyTorch computes with f16 and bf16 in f32, and rounds once for each op.
 """
 
 import math
@@ -14,9 +15,8 @@ from torch import fx
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.frontends.torch.converters.terms import Term, full, reduce, reshape
 from terrazzo.frontends.torch.private import is_pure_kernel, parameters_of
-from terrazzo.tensor import working_type
+from terrazzo.tensor import Operand, Shape, Tensor, full, reduce, scalar, working_type
 
 ELEMENTS: dict[torch.dtype, ir.Type] = {
     torch.bool: ir.i1,
@@ -59,33 +59,45 @@ class Call:
     """One use of an op. `shape` and `element` are those of its first result."""
 
     def __init__(
-        self, op: Any, examples: Sequence[Any], results: Sequence[Any], flags: dict[Fault, Term]
+        self, op: Any, examples: Sequence[Any], results: Sequence[Any], flags: dict[Fault, Tensor]
     ) -> None:
         self.name: str = op.overloadpacket.__name__
         self.examples = examples
         self.results = results
         first = next(result for result in results if result is not None)
-        self.shape: tuple[int, ...] = tuple(first.shape)
+        self.shape: Shape = tuple(first.shape)
         self.dtype: torch.dtype = first.dtype
         self.element = ELEMENTS[first.dtype]
         self.working = working_type(self.element)
         self._flags = flags
 
-    def fail_if(self, condition: Term, kind: type[Exception], message: str) -> None:
+    def operand(self, x: Operand, element: ir.Type) -> Tensor:
+        """A tensor or a Python number, in the result's shape."""
+        if isinstance(x, Tensor):
+            return x.to(element).broadcast(self.shape)
+        return full(self.shape, x, element)
+
+    def fail_if(self, condition: Tensor, kind: type[Exception], message: str) -> None:
         """Makes the compiled function raise if the condition holds anywhere."""
         self.flag(condition, Fault(kind, f"{self.name}: {message}"))
 
     def fail(self, message: str) -> None:
-        self.fail_if(full((), True, ir.i1), RuntimeError, message)
+        self.fail_if(scalar(True, ir.i1), RuntimeError, message)
 
     def check_fits(self, *numbers: object) -> None:
         """Fails for a Python number that the result's type cannot hold."""
         for message in filter(None, (overflow(number, self.dtype) for number in numbers)):
             self.fail(message)
 
-    def flag(self, condition: Term, fault: Fault) -> None:
-        flag = reshape(reduce(condition, range(len(condition.shape)), hlo.Or), ())
+    def flag(self, condition: Tensor, fault: Fault) -> None:
+        flag = reduce(condition, range(condition.rank), hlo.Or)
         self._flags[fault] = self._flags[fault] | flag if fault in self._flags else flag
+
+
+def with_axis(x: Tensor, dim: int) -> tuple[Tensor, int]:
+    """An axis counted from the front. PyTorch lets a tensor of rank 0 pass for one of size 1."""
+    x = x.reshape(x.shape or [1])
+    return x, dim % x.rank
 
 
 class Converter(NamedTuple):

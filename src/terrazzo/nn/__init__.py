@@ -1,0 +1,89 @@
+"""The ops of neural networks and array libraries, built on `tensor`, in no one format's terms.
+
+Layouts, padding and coordinates are explicit. Each function computes in the type of its input, so
+a caller that wants f16 to round only once widens it first.
+"""
+
+from terrazzo.nn.activations import clip, elu, gelu, leaky_relu, log_softmax, silu, softmax
+from terrazzo.nn.arithmetic import floor_divide, floor_mod, log_add_exp, truncate
+from terrazzo.nn.attention import Attention
+from terrazzo.nn.convolution import Convolution, Layout
+from terrazzo.nn.fourier import fft
+from terrazzo.nn.indexing import (
+    advanced_index,
+    corner,
+    put_along,
+    segment_reduce,
+    segment_sizes,
+    set_corner,
+    set_diagonal,
+    set_slice,
+    sliding_windows,
+    tile,
+)
+from terrazzo.nn.normalisation import affine, batch_norm, group_norm, layer_norm, moments, norm
+from terrazzo.nn.ordering import extreme, extreme_reducer, search_sorted, sort, top_k
+from terrazzo.nn.pooling import (
+    adaptive_average_pool,
+    adaptive_average_pool_gradient,
+    adaptive_max_pool,
+    average_pool,
+    average_pool_gradient,
+    max_pool,
+    max_pool_positions,
+    sum_pool,
+    sum_pool_gradient,
+)
+from terrazzo.nn.resizing import CUBIC, LANCZOS, LINEAR, Resize
+
+__all__ = [
+    "CUBIC",
+    "LANCZOS",
+    "LINEAR",
+    "Attention",
+    "Convolution",
+    "Layout",
+    "Resize",
+    "adaptive_average_pool",
+    "adaptive_average_pool_gradient",
+    "adaptive_max_pool",
+    "advanced_index",
+    "affine",
+    "average_pool",
+    "average_pool_gradient",
+    "batch_norm",
+    "clip",
+    "corner",
+    "elu",
+    "extreme",
+    "extreme_reducer",
+    "fft",
+    "floor_divide",
+    "floor_mod",
+    "gelu",
+    "group_norm",
+    "layer_norm",
+    "leaky_relu",
+    "log_add_exp",
+    "log_softmax",
+    "max_pool",
+    "max_pool_positions",
+    "moments",
+    "norm",
+    "put_along",
+    "search_sorted",
+    "segment_reduce",
+    "segment_sizes",
+    "set_corner",
+    "set_diagonal",
+    "set_slice",
+    "silu",
+    "sliding_windows",
+    "softmax",
+    "sort",
+    "sum_pool",
+    "sum_pool_gradient",
+    "tile",
+    "top_k",
+    "truncate",
+]

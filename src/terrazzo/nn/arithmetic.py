@@ -1,0 +1,31 @@
+"""Elementwise functions that many formats have, and StableHLO lacks."""
+
+from terrazzo.tensor import Tensor, where
+
+
+def truncate(x: Tensor) -> Tensor:
+    """Rounds towards zero."""
+    return where(x < 0, x.ceil(), x.floor()) if x.is_float else x
+
+
+def floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    """Python's `//`, which is exact where `floor(x / y)` rounds."""
+    rest = x % y
+    quotient = (x - rest) / y - _overshoots(rest, y).to(x.element)
+    return where(y == 0, x / y, quotient.round()) if x.is_float else quotient
+
+
+def floor_mod(x: Tensor, y: Tensor) -> Tensor:
+    """Python's `%`, which has the sign of `y`."""
+    rest = x % y
+    return where(_overshoots(rest, y), rest + y, rest)
+
+
+def _overshoots(rest: Tensor, divisor: Tensor) -> Tensor:
+    """Whether rounding a quotient towards zero has rounded it up."""
+    return (rest != 0) & ((rest < 0) != (divisor < 0))
+
+
+def log_add_exp(x: Tensor, y: Tensor) -> Tensor:
+    gap = where(x == y, 0, -abs(x - y))  # Equal infinities have no difference.
+    return x.maximum(y) + gap.exp().log1p()

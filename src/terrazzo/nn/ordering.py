@@ -1,0 +1,59 @@
+"""Extremes, sorting and searching. A NaN is the extreme either way, and sorts as the greatest."""
+
+import math
+
+from terrazzo import ir, tensor
+from terrazzo.dialects import stablehlo as hlo
+from terrazzo.tensor import Kind, Reducer, Size, Tensor, iota, where
+
+NOWHERE = 2**31 - 1  # A position after all others.
+
+
+def extreme_reducer(kind: Kind, element: ir.Type, ties_to_last: bool = False) -> Reducer:
+    """Reduces values and their i32 positions to the maximum or the minimum, and its position."""
+
+    def better(x: Tensor, i: Tensor, y: Tensor, j: Tensor) -> list[Tensor]:
+        beats = (x > y if kind is hlo.Maximum else x < y) | (x.is_nan() & ~y.is_nan())
+        ties = (x == y) | (x.is_nan() & y.is_nan())
+        stays = beats | (ties & (i > j if ties_to_last else i < j))
+        return [where(stays, x, y), where(stays, i, j)]
+
+    nowhere = tensor.scalar(-1 if ties_to_last else NOWHERE)
+    return Reducer([tensor.identity(kind, element), nowhere], better)
+
+
+def extreme(x: Tensor, axis: int, kind: Kind) -> list[Tensor]:
+    """The maximum or the minimum along an axis, and its first position: argmax or argmin."""
+    return extreme_reducer(kind, x.element).reduce([x, iota(x.shape, axis)], [axis])
+
+
+def sort(x: Tensor, axis: int, is_descending: bool = False) -> list[Tensor]:
+    """The elements in order, and where each was. It is stable, and the two zeros are equal."""
+    direction = "GT" if is_descending else "LT"
+
+    def key(x: Tensor) -> Tensor:
+        return where(x.is_nan(), math.nan, where(x == 0, 0, x))
+
+    def precedes(x: Tensor, y: Tensor, *_: Tensor) -> Tensor:
+        if not x.is_float:
+            return x.compare(direction, y)
+        return key(x).compare(direction, key(y), "TOTALORDER")
+
+    return tensor.sort([x, iota(x.shape, axis)], axis, precedes)
+
+
+def top_k(x: Tensor, axis: int, k: Size, is_largest: bool = True) -> list[Tensor]:
+    return [each.slice(axis, 0, k) for each in sort(x, axis, is_largest)]
+
+
+def search_sorted(entries: Tensor, x: Tensor, is_right: bool) -> Tensor:
+    """Where each element of `x` would go in its row of `entries`, whose length is static.
+
+    A binary search, which settles one bit of the answer at each step.
+    """
+    found, length = tensor.full(x.shape, 0, ir.i32), entries.shape[-1]
+    for bit in reversed(range(length.bit_length())):
+        trial = found + (1 << bit)
+        entry = tensor.take_along(entries, entries.rank - 1, trial - 1)
+        found = where((entry > x if is_right else entry >= x) | (trial > length), found, trial)
+    return found

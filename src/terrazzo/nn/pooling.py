@@ -1,0 +1,109 @@
+"""Pooling along any axes, with sliding or adaptive windows, and its gradients.
+
+A gradient takes that of the result, and the shape of the input.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo.base import sizes_at
+from terrazzo.nn.bins import Bins, table
+from terrazzo.nn.ordering import NOWHERE, extreme_reducer
+from terrazzo.tensor import Operand, Reducer, Shape, Size, Tensor, Window, iota
+
+# For each pooled axis: its window, how much of its padding an average counts, or its new size.
+Windows = Mapping[int, Window]
+Counted = Mapping[int, tuple[Size, Size]]
+Sizes = Mapping[int, Size]
+
+
+def max_pool(x: Tensor, windows: Windows) -> Tensor:
+    return Reducer.of(hlo.Maximum, x.element).reduce_windows([x], windows)[0]
+
+
+def max_pool_positions(x: Tensor, windows: Windows) -> Tensor:
+    """Where each window's first maximum is, counted row by row over the pooled axes."""
+    inputs = [x, _flat_positions(x, windows)]
+    return extreme_reducer(hlo.Maximum, x.element).reduce_windows(inputs, windows)[1]
+
+
+def _flat_positions(x: Tensor, pooled: Iterable[int]) -> Tensor:
+    axes = sorted(pooled)
+    space = sizes_at(x.shape, axes)
+    return iota([math.prod(space)], 0).reshape(space).broadcast(x.shape, axes)
+
+
+def sum_pool(x: Tensor, windows: Windows) -> Tensor:
+    """One axis at a time, which takes fewer additions."""
+    for axis, window in windows.items():
+        [x] = Reducer.of(hlo.Add, x.element).reduce_windows([x], {axis: window})
+    return x
+
+
+def sum_pool_gradient(gradient: Tensor, shape: Shape, windows: Windows) -> Tensor:
+    """The windows are not dilated."""
+    for axis, window in windows.items():
+        gradient = Bins.sliding(axis, shape[axis], window).transposed(shape[axis]).sums(gradient)
+    return gradient
+
+
+def average_pool(x: Tensor, windows: Windows, counted: Counted) -> Tensor:
+    """The windows are not dilated. By default, no padding counts."""
+    sums = sum_pool(x, windows)
+    return sums / _counts(sums, x.shape, windows, counted)
+
+
+def average_pool_gradient(
+    gradient: Tensor, shape: Shape, windows: Windows, counted: Counted
+) -> Tensor:
+    return sum_pool_gradient(gradient / _counts(gradient, shape, windows, counted), shape, windows)
+
+
+def _counts(pooled: Tensor, shape: Shape, windows: Windows, counted: Counted) -> Operand:
+    """How many elements count in each window."""
+    total: Operand = 1
+    for axis, window in windows.items():
+        low, high = counted.get(axis, (0, 0))
+        if window.padding in ((0, 0), (low, 0), (low, high)):
+            total *= window.size
+        else:
+            _, starts, stops = Bins.sliding(axis, shape[axis], window)
+            total *= table(stops.clip(max=shape[axis] + high) - starts.clip(min=-low), pooled, axis)
+    return total
+
+
+# --- Adaptive windows ---
+
+
+def adaptive_max_pool(x: Tensor, sizes: Sizes) -> list[Tensor]:
+    """The maxima, and their positions as `max_pool_positions` counts them."""
+    positions, reducer = _flat_positions(x, sizes), extreme_reducer(hlo.Maximum, x.element)
+    for bins in reversed(_adaptive_bins(x.shape, sizes)):
+        candidates = bins.elements(x, -math.inf), bins.elements(positions, NOWHERE)
+        x, positions = reducer.reduce(candidates, [bins.axis + 1])
+    return [x, positions]
+
+
+def adaptive_average_pool(x: Tensor, sizes: Sizes) -> Tensor:
+    each_axis = _adaptive_bins(x.shape, sizes)
+    for bins in each_axis:
+        x = bins.sums(x)
+    return _divided_by_sizes(x, each_axis)
+
+
+def adaptive_average_pool_gradient(gradient: Tensor, shape: Shape, sizes: Sizes) -> Tensor:
+    each_axis = _adaptive_bins(shape, sizes)
+    gradient = _divided_by_sizes(gradient, each_axis)
+    for bins in each_axis:
+        gradient = bins.transposed(shape[bins.axis]).sums(gradient)
+    return gradient
+
+
+def _adaptive_bins(shape: Shape, sizes: Sizes) -> list[Bins]:
+    return [Bins.adaptive(axis, shape[axis], size) for axis, size in sizes.items()]
+
+
+def _divided_by_sizes(x: Tensor, each_axis: Iterable[Bins]) -> Tensor:
+    first, *rest = (table(stops - starts, x, axis) for axis, starts, stops in each_axis)
+    return x / math.prod(rest, start=first)
