@@ -1,5 +1,7 @@
 """The cost of an iteration follows what it reads and writes, however large the state is."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -175,6 +177,69 @@ def updates_through_views(table, rows):
     return steps(step, table, rows)
 
 
+@loop
+def takes_back_a_move(table, rows):
+    def step(t, i, row):
+        moved = t.at[i].set(row)
+        moved = lax.cond(moved[i + 1, 0] > 0, lambda: moved.at[0].add(1), lambda: t)
+        return jnp.where(
+            row[1] > 0, lax.cond(row[0] > 0, lambda: moved.at[i].mul(2), lambda: moved), t
+        )
+
+    return steps(step, table, rows)
+
+
+@loop
+def vmapped_switch(table, rows):
+    def step(t, i, row):
+        branches = lambda t: t, lambda t: t.at[i].set(row), lambda t: t.at[row.astype(int)].add(row)
+        return lax.switch(row[0].astype(int), branches, t)
+
+    return jax.vmap(partial(steps, step))(table.reshape(2, -1, WIDTH), rows.reshape(2, -1, WIDTH))
+
+
+@loop
+def reads_one_of_two_tables(table, rows):
+    def step(state, i, row):
+        a, b = state
+        return a.at[i].set(lax.cond(row[0] > 0, lambda: -a, lambda: b)[i + 1]), b.at[i].add(row)
+
+    return steps(step, (table, table + 1), rows)
+
+
+# --- Round trips ---
+
+
+@loop
+def updates_a_layer_of_a_cache(table, rows):
+    def step(cache, i, row):
+        layer = i - 2  # At times it is negative, or out of range.
+        return cache.at[layer].set(cache[layer].at[i].set(row)).at[1].set(cache[1].at[3].add(row))
+
+    return steps(step, table.reshape(2, -1, WIDTH), rows)
+
+
+@loop
+def restacks_a_cache(table, rows):
+    def step(cache, i, row):
+        return jnp.stack([layer.at[i + k].set(row) for k, layer in enumerate(cache)])
+
+    return steps(step, table.reshape(2, -1, WIDTH), rows)
+
+
+@loop
+def concatenates_around_a_row(table, rows):
+    return steps(lambda t, i, row: jnp.concatenate([t[:2], row[None] + t[i], t[3:]]), table, rows)
+
+
+@loop
+def scatters_in_bfloat16(table, rows):
+    def step(t, i, row):
+        return t.at[row.astype(int)].add(row.astype(t.dtype) * 100)
+
+    return steps(step, table.astype(jnp.bfloat16), rows).astype(jnp.float32)
+
+
 # --- Sums of sparse terms ---
 
 
@@ -220,6 +285,11 @@ def views(t, i, row):
 
 
 @gradient
+def strided_slices(t, i, row):
+    return lax.slice_in_dim(t, 1, None, 3)[i] + lax.slice_in_dim(t, 2, 9, 2).sum(0)
+
+
+@gradient
 def a_conversion(t, i, row):
     return (-t * 2).astype(jnp.bfloat16)[i].astype(jnp.float32)
 
@@ -228,6 +298,12 @@ def a_conversion(t, i, row):
 def branches(t, i, row):
     inner = lambda: lax.switch(i % 3, [lambda: t[i + 1], lambda: row, lambda: t[0] * t[i]])  # noqa: E731
     return lax.cond(row[0] > 0, lambda: t[i], inner) + t[i + 2]
+
+
+@gradient
+def a_shifted_table_in_a_branch(t, i, row):
+    shifted = jnp.roll(t * -1, 2, 0)
+    return lax.cond(row[0] > 0, lambda: shifted[i + 9], lambda: row)
 
 
 @gradient
@@ -461,7 +537,7 @@ def random_change(rng, depth):
             lambda t, i, row: lax.fori_loop(0, 2, lambda j, s: s + a(t, i + j, row), b(t, i, row)),
         )[form - 5]
 
-    form, at, sparse = rng.integers(11 if depth else 5), rng.integers(-3, 4), term(rng.integers(3))
+    form, at, sparse = rng.integers(14 if depth else 5), rng.integers(-3, 4), term(rng.integers(3))
     if form < 5:
         return (
             lambda t, i, row: t + sparse(t, i, row),
@@ -471,6 +547,18 @@ def random_change(rng, depth):
             lambda t, i, row: t.at[row.astype(int) + at].add(t[i]),
         )[form]
     a, b = random_change(rng, depth - 1), random_change(rng, depth - 1)
+
+    def proposes(t, i, row):
+        proposal = a(t, i, row)
+        return lax.cond(row[at] > 0, lambda: b(proposal, i, row), lambda: t)
+
+    def halves(t, i, row):
+        return jnp.concatenate([a(t[: len(t) // 2], i, row), b(t[len(t) // 2 :], i, row)])
+
+    def inside(t, i, row):
+        half = lax.dynamic_slice_in_dim(t, i, len(t) // 2)
+        return lax.dynamic_update_slice_in_dim(t, a(half, i, row), i + 1 if at > 1 else i, 0)
+
     return (
         lambda t, i, row: b(a(t, i, row), i + 1, row),
         lambda t, i, row: b(a(t, i, row), i, t[i] * 0 + row),
@@ -478,6 +566,9 @@ def random_change(rng, depth):
         lambda t, i, row: lax.cond(row[at] > 0, a, b, t, i, row),
         lambda t, i, row: lax.fori_loop(0, i % 3 if at > 0 else 2, lambda j, t: a(t, j, row), t),
         lambda t, i, row: a(t[::-1], i, row)[::-1],
+        proposes,
+        halves,
+        inside,
     )[form - 5]
 
 

@@ -8,12 +8,17 @@ from terrazzo import ir
 from terrazzo.dialects import func, scf
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.entry import check_types
+from terrazzo.lowering.loop_optimization.branches import select_sliced_results
 from terrazzo.lowering.loop_optimization.hoisting import hoist_invariants, hoist_stages
 from terrazzo.lowering.loop_optimization.in_place import peel_for_zeros, update_in_place
 from terrazzo.lowering.loop_optimization.liveness import drop_dead_values, forward_branch_results
 from terrazzo.lowering.loop_optimization.masking import mask_sliced_updates
 from terrazzo.lowering.loop_optimization.narrowing import narrow_stages
 from terrazzo.lowering.loop_optimization.ordering import read_before_updates
+from terrazzo.lowering.loop_optimization.round_trips import (
+    flatten_nested_updates,
+    narrow_widened_scatters,
+)
 from terrazzo.passes.canonicalize import canonicalize
 from terrazzo.passes.cse import cse
 from terrazzo.tiling.spaces import simplify_spaces
@@ -36,11 +41,15 @@ def _optimize_function(function: ir.Operation) -> None:
     while forward_branch_results(function):
         canonicalize(function)
     drop_dead_values(function)
+    for loop in reversed(function.find(hlo.While)):
+        narrow_widened_scatters(loop)
+        flatten_nested_updates(loop)
     if peel_for_zeros(function):
         canonicalize(function)
     # An outer loop needs to see what its inner loops have become.
     for loop in reversed(function.find(hlo.While)):
         update_in_place(loop)
+        select_sliced_results(loop)
     drop_dead_values(function)
     for loop in function.find(hlo.While):
         mask_sliced_updates(loop)

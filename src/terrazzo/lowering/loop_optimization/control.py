@@ -79,7 +79,7 @@ def lend(
 ) -> None:
     """Makes a tensor outside all the loops around a block, and passes it in and out of them.
 
-    `use` takes it in the block, and returns it as it was.
+    `use` takes it in the block, and returns what to pass on.
     """
     holder = block.parent_op
     assert holder is not None and holder.parent is not None
@@ -90,14 +90,14 @@ def lend(
         given = {region.block: outer for region in holder.regions}
         return add_result(holder, given | {block: use(outer)})
 
-    if _is_in_loop_body(holder.parent):
+    if is_in_loop_body(holder.parent):
         lend(holder.parent, make, pass_through)
     else:
         with ir.before(holder):
             pass_through(make())
 
 
-def _is_in_loop_body(block: ir.Block) -> bool:
+def is_in_loop_body(block: ir.Block) -> bool:
     while isinstance(holder := block.parent_op, hlo.If) and holder.parent:
         block = holder.parent
     return isinstance(holder, hlo.While) and block is holder.body

@@ -5,13 +5,15 @@ Then only slices of `new` are read, and later steps see to it that only those ar
 covers `where(flag, x.at[i].set(v), x)`, and the `total + zeros.at[i].set(v)` of a gradient.
 """
 
-from terrazzo import ir, tensor
+from collections.abc import Iterator
+
+from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.counted_loops import count_turns
-from terrazzo.lowering.loop_optimization.control import after, peel, yielded
+from terrazzo.lowering.loop_optimization.control import peel, tensor_ops, yielded
 from terrazzo.lowering.loop_optimization.reads import is_large
 from terrazzo.lowering.loop_optimization.sparsity import Sparsity
-from terrazzo.lowering.loop_optimization.tracking import Tracker, needs_buffer, patched
+from terrazzo.lowering.loop_optimization.tracking import Tracker, needs_buffer, replace_with_patch
 from terrazzo.lowering.loop_optimization.zeros import has_no_negative_zero
 
 
@@ -49,9 +51,9 @@ def update_in_place(loop: hlo.While) -> None:
     pending, seen = list(filter(is_large, loop.body.terminator.operands)), set()
     if not pending:
         return
-    tracker = Tracker(loop)
+    tracker, ops = Tracker(loop), set(tensor_ops(loop))
     while pending:
-        if (value := pending.pop()) not in seen and value.op in tracker.ops:
+        if (value := pending.pop()) not in seen and value.op in ops:
             seen.add(value)
             pending += _rewrite(value, tracker)
 
@@ -59,37 +61,23 @@ def update_in_place(loop: hlo.While) -> None:
 def _rewrite(value: ir.Value, tracker: Tracker) -> list[ir.Value]:
     """Returns the values whose buffer this one then takes."""
     op, found = value.op, tracker.sparsity.of(value)
-    if isinstance(op, hlo.DynamicUpdateSlice | hlo.Scatter | hlo.While):
+    if isinstance(op, hlo.DynamicUpdateSlice | hlo.Scatter | hlo.While | hlo.Reshape):
         return [op.operands[value.index]]
-    if isinstance(op, hlo.If):
-        return _rewrite_branch(op, value, tracker)
-    if isinstance(op, hlo.Reshape):
-        return [op.operand]
-    if not (op and found and isinstance(found.base, ir.Value)):
-        return []
-    # A later version that must be stored anyway will take the base's buffer, and serves as well.
-    stored = (part for part in found.parts if _is_stored(part))
-    target = next((v for v in stored if found.base in tracker.sparsity.lineage(v)), found.base)
-    windows, users = tracker.windows_of(value), list(value.users)
-    with after(op):
-        new = patched(target, windows, value)
-    for user in users:
-        user.replace_operand(value, new)
+    if not (found and isinstance(found.base, ir.Value)):
+        return yielded(value) if isinstance(op, hlo.If) else []
+    # A branch works in place, unless it also needs a later version from before it.
+    if isinstance(op, hlo.If) and all(part.op and part.op.parent_op is op for part in found.parts):
+        return yielded(value)
+    target = next(_stored_versions(value, tracker.sparsity), found.base)
+    windows = tracker.windows_of(value)
+    replace_with_patch(tracker.selects.get(value, value), target, windows)
     return [target]
 
 
-def _is_stored(value: ir.Value) -> bool:
-    return needs_buffer(value.op.operand.op if isinstance(value.op, hlo.Reshape) else value.op)
-
-
-def _rewrite_branch(branch: hlo.If, value: ir.Value, tracker: Tracker) -> list[ir.Value]:
-    """A branch that only picks one of two versions of a tensor is a `select`."""
-    given = yielded(value)
-    is_inside = any(v.op and v.op.parent_op is branch for v in given)
-    if is_inside or not tracker.sparsity.either(*given):
-        return given
-    with ir.before(branch) as point:
-        chosen = tensor.where(*tensor.wrap([branch.pred, *given])).value
-    tracker.adopt(point.inserted)
-    value.replace_uses(chosen)
-    return [chosen]
+def _stored_versions(value: ir.Value, sparsity: Sparsity) -> Iterator[ir.Value]:
+    """Those on the way from the value's base that will take its buffer, and so serve as well."""
+    found = sparsity.of(value)
+    for part in found.parts if found else ():
+        if found and found.base in sparsity.lineage(part):
+            stored = part.op.operand if isinstance(part.op, hlo.Reshape) else part
+            yield from [stored] if needs_buffer(stored.op) else _stored_versions(part, sparsity)

@@ -25,9 +25,9 @@ def forward_branch_results(function: ir.Operation) -> bool:
 def drop_dead_values(function: ir.Operation) -> None:
     """Erases all that no result depends on, such as a carried value that feeds only itself."""
     live = _live_values(function)
-    ops = [op for op in tensor_ops(function) if isinstance(op, CONTROL)]
-    for op in ops:
-        if dead := {result.index for result in op.results if result not in live}:
+    for op in list(tensor_ops(function)):
+        dead = {result.index for result in op.results if result not in live}
+        if dead and isinstance(op, CONTROL):
             _drop_results(op, dead)
     for op in reversed(list(tensor_ops(function))):
         if not op.erased and ir.is_dead(op):

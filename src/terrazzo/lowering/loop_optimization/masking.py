@@ -9,21 +9,13 @@ from terrazzo.dialects.stablehlo.base import sizes_at
 from terrazzo.lowering.decompose import regions
 from terrazzo.lowering.loop_optimization import windows
 from terrazzo.lowering.loop_optimization.control import tensor_ops
-from terrazzo.lowering.loop_optimization.reads import sliced_values
+from terrazzo.lowering.loop_optimization.reads import is_local, sliced_values
 from terrazzo.tensor import Shape, Tensor
 
 
-def is_maskable(op: ir.Operation) -> bool:
-    """Whether it is an update that changes each element once at most."""
-    if not isinstance(op, hlo.Scatter):
-        return isinstance(op, hlo.DynamicUpdateSlice)
-    is_plain = len(op.inputs) == 1 and regions.is_elementwise(op.update_computation)
-    return is_plain and not windows.may_collide(op)
-
-
 def mask_sliced_updates(loop: hlo.While) -> None:
-    for value in sliced_values(tensor_ops(loop), is_maskable):
-        if isinstance(op := value.op, hlo.DynamicUpdateSlice | hlo.Scatter) and is_maskable(op):
+    for value in sliced_values(tensor_ops(loop)):
+        if isinstance(op := value.op, hlo.DynamicUpdateSlice | hlo.Scatter) and is_local(op):
             with ir.before(op):
                 masked = _scatter(op) if isinstance(op, hlo.Scatter) else _update_slice(op)
             op.replace([masked.value])

@@ -1,9 +1,10 @@
 """Finds the large tensors of which only small slices are ever read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.lowering.decompose.regions import is_elementwise
 
 # Going over fewer elements than this costs about as much as starting to, so it is not avoided.
 LARGE = 1024
@@ -11,10 +12,9 @@ LARGE = 1024
 SMALL_SHARE = 1 / 4
 
 SLICES = hlo.Slice, hlo.DynamicSlice, hlo.Gather
-# A slice of the result of each needs only a slice of each operand.
 _LOCAL = (
     *(hlo.Elementwise, hlo.BroadcastInDim, hlo.Reshape, hlo.Transpose, hlo.Reverse),
-    *(hlo.Pad, hlo.Concatenate, *SLICES),
+    *(hlo.Pad, hlo.Concatenate, hlo.DynamicUpdateSlice, *SLICES),
 )
 
 
@@ -22,17 +22,24 @@ def is_large(value: ir.Value) -> bool:
     return value.shaped.size >= LARGE
 
 
-def sliced_values(
-    ops: Iterable[ir.Operation], is_local: Callable[[ir.Operation], bool] = lambda op: False
-) -> dict[ir.Value, int]:
-    """The results of which little is read, with about how many elements that is.
+def is_local(op: ir.Operation) -> bool:
+    """Whether a slice of its result needs only a slice of each operand.
 
-    `ops` are in order. `is_local` names others that need only a slice to give a slice.
+    That holds for an update that changes each element once at most, as it can become a `select`.
     """
+    if not isinstance(op, hlo.Scatter):
+        return isinstance(op, _LOCAL)
+    walked = {*op.window_axes.values(), *op.batching_axes.values()}
+    has_one_window = all(n == 1 or i in walked for i, n in enumerate(op.updates[0].shaped.shape))
+    return has_one_window and len(op.inputs) == 1 and is_elementwise(op.update_computation)
+
+
+def sliced_values(ops: Iterable[ir.Operation]) -> dict[ir.Value, int]:
+    """The large results of some ops in order of which little is read, with about how much."""
     read: dict[ir.Value, int] = {}
 
     def demand(user: ir.Operation, value: ir.Value) -> int:
-        if not (isinstance(user, _LOCAL) or is_local(user)):
+        if not is_local(user):
             return value.shaped.size
         result = user.results[0]
         is_slice = isinstance(user, SLICES) and user.operands[0] is value

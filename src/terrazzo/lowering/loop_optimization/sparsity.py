@@ -1,5 +1,6 @@
 """Finds the tensors that differ only in a few windows from another tensor, or from one number."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
@@ -7,6 +8,7 @@ from typing import NamedTuple, Self
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.counted_loops import count_turns
+from terrazzo.lowering.loop_optimization.branches import can_select
 from terrazzo.lowering.loop_optimization.control import CONTROL, tensor_ops, yielded
 from terrazzo.lowering.loop_optimization.reads import SMALL_SHARE, is_large
 from terrazzo.lowering.loop_optimization.zeros import has_no_negative_zero, is_negative_zero
@@ -52,6 +54,8 @@ class Sparsity:
         self._differences: dict[ir.Value, Difference] = {}
         # The sums that would have a difference, if their bases were known to hold no -0.0.
         self.unproven: list[Sum] = []
+        # For a loop's result, the versions that lead from its state in one iteration to the next.
+        self.changes: dict[ir.Value, list[ir.Value]] = {}
         self.add(ops)
 
     @classmethod
@@ -90,14 +94,6 @@ class Sparsity:
         while (found := self.of(value)) and isinstance(found.base, ir.Value):
             yield (value := found.base)
 
-    def changes(self, loop: hlo.While, position: int) -> list[ir.Value]:
-        """The versions that lead from a loop's state to the next, if the changes are sparse."""
-        lineage, old = (
-            list(self.lineage(*yielded(loop.outputs[position]))),
-            loop.body.arguments[position],
-        )
-        return lineage[: lineage.index(old)] if old in lineage else []
-
     def either(self, first: ir.Value, second: ir.Value) -> Difference | None:
         """Of a tensor whose elements each come from one of two."""
         if (fill := self.fill(first)) is not None:
@@ -123,8 +119,8 @@ class Sparsity:
                 return self._update(*op.inputs, *op.updates)
             case hlo.Select():
                 return self._select(op)
-            case hlo.Compare() if one_hot(op):
-                own = value.shaped.size // value.shaped.shape[one_hot(op)[0]]
+            case hlo.Compare() if mask := one_hot(op):
+                own = value.shaped.size // value.shaped.shape[mask[0]]
                 return self._union(ir.number_attr(op.comparison_direction == "NE", ir.i1), [], own)
             case hlo.Elementwise():
                 return self._arithmetic(op) or self._identity(op)
@@ -136,10 +132,14 @@ class Sparsity:
                 return self._filled(op.operands)
             case hlo.Concatenate():
                 return self._filled(op.operands) or self._padding(op.operands)
-            case hlo.Pad() if not any(op.interior_padding) and self.fill(op.padding_value):
-                return self._filled(op.operands) or self._padding(op.operands)
+            case hlo.Pad() if self.fill(op.padding_value):
+                found = self._filled(op.operands) or self._padding(op.operands)
+                spacing = math.prod(gap + 1 for gap in op.interior_padding)
+                return found and found._replace(size=found.size * spacing)
             case hlo.If():
-                return self._filled(yielded(value))
+                found = self.either(*yielded(value))
+                is_filled = found and not isinstance(found.base, ir.Value)
+                return found if is_filled or (found and can_select(value)) else None
             case hlo.While():
                 return self._loop(op, value)
         return None
@@ -155,7 +155,7 @@ class Sparsity:
         dense = [piece for piece in pieces if self.fill(piece) is None]
         rest = [piece for piece in pieces if piece not in dense]
         found = self._filled(rest) if len(dense) == 1 and rest else None
-        return found and self._union(found.base, rest, dense[0].shaped.size)
+        return found and self._union(found.base, pieces, dense[0].shaped.size)
 
     def _update(self, target: ir.Value, update: ir.Value) -> Difference:
         if (fill := self.fill(target)) is None:
@@ -231,9 +231,10 @@ class Sparsity:
     def _loop(self, loop: hlo.While, value: ir.Value) -> Difference | None:
         """Of what a counted loop accumulates, where it starts from a fill."""
         initial, turns = loop.inputs[value.index], count_turns(loop)
-        changes = self.changes(loop, value.index)
-        if (fill := self.fill(initial)) is None or not turns or not changes:
+        lineage, old = list(self.lineage(*yielded(value))), loop.body.arguments[value.index]
+        if (fill := self.fill(initial)) is None or not turns or old not in lineage:
             return None
+        changes = self.changes[value] = lineage[: lineage.index(old)]
         each, first = self._union(fill, changes, times=turns), self._union(fill, [initial])
         return Difference(fill, [initial], each.size + first.size, each.sets + first.sets)
 

@@ -3,21 +3,21 @@
 Where a sparse tensor would still be stored whole, it sees to it that only its windows are touched.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.counted_loops import count_turns
+from terrazzo.lowering.loop_optimization.branches import speculate, to_select
 from terrazzo.lowering.loop_optimization.control import (
     add_carried,
     add_result,
     after,
+    is_in_loop_body,
     lend,
-    tensor_ops,
-    yielded,
 )
-from terrazzo.lowering.loop_optimization.masking import is_maskable
+from terrazzo.lowering.loop_optimization.reads import is_local
 from terrazzo.lowering.loop_optimization.sparsity import Number, Sparsity, one_hot
 from terrazzo.lowering.loop_optimization.windows import Windows, updated_windows
 from terrazzo.tensor import Shape, Tensor
@@ -25,14 +25,9 @@ from terrazzo.tensor import Shape, Tensor
 
 class Tracker:
     def __init__(self, loop: hlo.While) -> None:
-        self.ops = set(tensor_ops(loop))
         self.sparsity = Sparsity.for_loop(loop)
+        self.selects: dict[ir.Value, ir.Value] = {}  # What has replaced the results of branches.
         self._windows: dict[ir.Value, list[Windows]] = {}
-
-    def adopt(self, ops: list[ir.Operation]) -> None:
-        """Takes in ops that are new in the loop."""
-        self.ops.update(ops)
-        self.sparsity.add(ops)
 
     def windows_of(self, value: ir.Value) -> list[Windows]:
         """Builds the windows of the value's `Difference`, where all its users can see them."""
@@ -41,15 +36,36 @@ class Tracker:
         return self._windows[value]
 
     def _build(self, value: ir.Value) -> list[Windows]:
+        """It goes by the parts as analysed, since the op's operands may have been replaced."""
         found, fill, op = self.sparsity.of(value), self.sparsity.fill(value), value.op
-        assert found is not None and op is not None
-        if fill is not None and isinstance(op, hlo.If):
-            return self.windows_of(self._export(op, value, fill))
-        inherited = {part: self.windows_of(part) for part in found.parts}
+        assert found is not None and op is not None and op.parent is not None
+        if isinstance(op, hlo.If) and fill is not None:
+            return self.windows_of(self._export(op, value, found.parts, fill))
+        if isinstance(op, hlo.Pad | hlo.Concatenate | hlo.Slice):
+            return self._placed(op, found.parts)
+        inherited = [each for part in found.parts for each in self.windows_of(part)]
+        if isinstance(op, hlo.If):
+            windows = [_speculated(op, each) for each in inherited]
+            self.selects[value] = to_select(op, value)
+            return windows
         with after(op) if isinstance(op, hlo.While) else ir.before(op):
-            windows = _through(op, inherited) + self._own_windows(op, value)
-        if fill is not None and op in self.ops and needs_buffer(op):
-            _work_in_scratch(value, fill, inherited[found.parts[0]], windows)
+            windows = [_through(op, each) for each in inherited] + self._own_windows(op, value)
+        if fill is not None and needs_buffer(op) and is_in_loop_body(op.parent):
+            _work_in_scratch(value, fill, inherited, windows)
+        return windows
+
+    def _placed(
+        self, op: hlo.Pad | hlo.Concatenate | hlo.Slice, pieces: Sequence[ir.Value]
+    ) -> list[Windows]:
+        """Of an op that shifts its operands. One that has no fill is all one window."""
+        windows, shape = [], op.result.shaped.shape
+        gaps = op.interior_padding if isinstance(op, hlo.Pad) else [0] * len(shape)
+        for piece, corner in zip(pieces, corners(op), strict=False):
+            own = piece.shaped.shape
+            inner = self.windows_of(piece) if self.sparsity.fill(piece) else [Windows(own, own, {})]
+            with ir.before(op):
+                spaced = (each.within(own).dilated([gap + 1 for gap in gaps]) for each in inner)
+                windows += [each.shifted(shape, corner) for each in spaced]
         return windows
 
     def _own_windows(self, op: ir.Operation, value: ir.Value) -> list[Windows]:
@@ -60,22 +76,18 @@ class Tracker:
             case hlo.Compare() if found := one_hot(op):
                 axis, index = found
                 return [Windows.at(shape, tensor.replaced(shape, axis, 1), {axis: Tensor(index)})]
-            case hlo.Pad() | hlo.Concatenate():
-                return [
-                    Windows.at(shape, piece.shaped.shape, dict(enumerate(map(tensor.scalar, at))))
-                    for piece, at in _pieces(op)
-                    if self.sparsity.fill(piece) is None
-                ]
             case hlo.While():
-                parts = self.sparsity.changes(op, value.index)
+                parts = self.sparsity.changes[value]
                 return [_logged(op, each) for part in parts for each in self.windows_of(part)]
         return []
 
-    def _export(self, branch: hlo.If, value: ir.Value, fill: Number) -> ir.Value:
+    def _export(
+        self, branch: hlo.If, value: ir.Value, parts: Sequence[ir.Value], fill: Number
+    ) -> ir.Value:
         """Makes a branch give only the windows of a sparse result, which is then built outside."""
         users, versions = list(value.users), []
         with after(branch) as point:
-            for region, given in zip(branch.regions, yielded(value), strict=True):
+            for region, given in zip(branch.regions, parts, strict=True):
                 block, version = region.block, _full(value, fill)
                 for inner in self.windows_of(given):
                     with ir.before(block.terminator):
@@ -86,7 +98,7 @@ class Tracker:
                     version = outer.write(version, _from(block, elements))
                 versions.append(version)
             new = tensor.where(Tensor(branch.pred), *tensor.wrap(versions)).value
-        self.adopt(point.inserted)
+        self.sparsity.add(point.inserted)
         for user in users:
             user.replace_operand(value, new)
         return new
@@ -94,7 +106,7 @@ class Tracker:
 
 def needs_buffer(op: ir.Operation | None) -> bool:
     """Whether it changes a tensor in a way that no slice of the result can be computed alone."""
-    return isinstance(op, hlo.Scatter | hlo.While) and not is_maskable(op)
+    return isinstance(op, hlo.Scatter | hlo.While) and not is_local(op)
 
 
 def patched(target: ir.Value, windows: list[Windows], source: ir.Value) -> ir.Value:
@@ -104,42 +116,50 @@ def patched(target: ir.Value, windows: list[Windows], source: ir.Value) -> ir.Va
     return target
 
 
+def replace_with_patch(
+    value: ir.Value, target: ir.Value, windows: list[Windows]
+) -> list[ir.Operation]:
+    """For a value that equals the target outside the windows. Returns the new ops."""
+    assert value.op is not None
+    users = list(value.users)
+    with after(value.op) as point:
+        new = patched(Tensor(target).reshape(value.shaped.shape).value, windows, value)
+    for user in users:
+        user.replace_operand(value, new)
+    return point.inserted
+
+
 def _full(like: ir.Value, fill: Number) -> ir.Value:
     return Tensor(like).like(fill.value).value
 
 
-def _through(op: ir.Operation, parts: dict[ir.Value, list[Windows]]) -> list[Windows]:
-    """Where the windows of some parts are in the op's result."""
-    shape = op.results[0].shaped.shape
-    if isinstance(op, hlo.Pad | hlo.Concatenate | hlo.Slice):
-        return [
-            each.within(piece.shaped.shape).shifted(shape, offsets)
-            for piece, offsets in _pieces(op)
-            for each in parts.get(piece, ())
-        ]
-    windows = [each for part in parts.values() for each in part]
+def _through(op: ir.Operation, windows: Windows) -> Windows:
+    """Where the windows of an operand are in the op's result."""
     if not isinstance(op, hlo.Transpose | hlo.Reverse | hlo.BroadcastInDim):
         return windows
     source = op.operand.shaped.shape
-    windows = [each.within(source) for each in windows]
     if isinstance(op, hlo.Reverse):
-        return [each.reversed(op.dimensions) for each in windows]
+        return windows.within(source).reversed(op.dimensions)
     if isinstance(op, hlo.Transpose):
         axes = {old: new for new, old in enumerate(op.permutation)}
     else:
         axes = {old: new for old, new in enumerate(op.broadcast_dimensions) if source[old] > 1}
-    return [each.moved(shape, axes) for each in windows]
+    return windows.within(source).moved(op.result.shaped.shape, axes)
 
 
-def _pieces(op: hlo.Pad | hlo.Concatenate | hlo.Slice) -> list[tuple[ir.Value, Shape]]:
-    """Each operand that is moved whole, and where it starts in the result."""
+def corners(op: hlo.Pad | hlo.Concatenate | hlo.Slice) -> list[Shape]:
+    """Where each operand starts in the result, but for a padding value."""
     if isinstance(op, hlo.Pad):
-        return [(op.operand, op.edge_padding_low)]
+        return [op.edge_padding_low]
     if isinstance(op, hlo.Slice):
-        return [(op.operand, tuple(-start for start in op.start_indices))]
-    starts = accumulate((piece.shaped.shape[op.dimension] for piece in op.inputs), initial=0)
-    origin, pairs = [0] * op.result.shaped.rank, zip(op.inputs, starts, strict=False)
-    return [(piece, tensor.replaced(origin, op.dimension, start)) for piece, start in pairs]
+        return [tuple(-start for start in op.start_indices)]
+    starts = accumulate((piece.shaped.shape[op.dimension] for piece in op.inputs[:-1]), initial=0)
+    return [tensor.replaced([0] * op.result.shaped.rank, op.dimension, start) for start in starts]
+
+
+def _speculated(branch: hlo.If, windows: Windows) -> Windows:
+    starts = speculate(branch, tensor.unwrap(windows.starts.values()))
+    return Windows(windows.shape, windows.sizes, dict(zip(windows.starts, starts, strict=True)))
 
 
 def _from(block: ir.Block, value: ir.Value) -> ir.Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -87,11 +86,16 @@ class Windows:
         starts = {axes[old]: start for old, start in self.starts.items()}
         return Windows(shape, tuple(sizes.values()), starts)
 
-    def shifted(self, shape: Shape, offsets: Sequence[int]) -> Windows:
+    def shifted(self, shape: Shape, offsets: Sequence[Tensor | int]) -> Windows:
         """In a tensor that has been padded or cropped."""
         zero = tensor.full(self.batch, 0, ir.i32)
         starts = {axis: self.starts.get(axis, zero) + by for axis, by in enumerate(offsets)}
         return Windows.at(shape, self.sizes, starts)
+
+    def dilated(self, dilations: Sequence[int]) -> Windows:
+        """In a tensor whose elements have been put so far apart."""
+        shape, sizes = (tuple(map(tensor.dilated, s, dilations)) for s in (self.shape, self.sizes))
+        return Windows(shape, sizes, {a: start * dilations[a] for a, start in self.starts.items()})
 
     def reversed(self, axes: Sequence[int]) -> Windows:
         starts = {
@@ -116,12 +120,7 @@ def updated_windows(op: hlo.DynamicUpdateSlice | hlo.Scatter) -> Windows:
         starts = dict(enumerate(tensor.wrap(op.start_indices)))
         return Windows.at(shape, op.update.shaped.shape, starts)
     starts = {axis: tensor.iota(_batch_of(op), own) for axis, own in batching_axes(op).items()}
-    return Windows.at(shape, window_sizes(op), scatter_starts(op) | starts)
-
-
-def window_sizes(op: hlo.Scatter) -> Shape:
-    sizes = {axis: op.updates[0].shaped.shape[own] for axis, own in op.window_axes.items()}
-    return tuple(sizes.get(axis, 1) for axis in range(op.inputs[0].shaped.rank))
+    return Windows.at(shape, op.window_shape, scatter_starts(op) | starts)
 
 
 def _batch_of(op: hlo.Scatter) -> Shape:
@@ -143,9 +142,3 @@ def scatter_starts(op: hlo.Scatter) -> dict[int, Tensor]:
     is_vector = numbers.index_vector_dim < indices.rank
     parts = tensor.unstack(indices, numbers.index_vector_dim) if is_vector else [indices]
     return dict(zip(numbers.scatter_dims_to_operand_dims, parts, strict=True))
-
-
-def may_collide(op: hlo.Scatter) -> bool:
-    """Whether it has more than one window for each batch of its input."""
-    batch = _batch_of(op)
-    return math.prod(batch) > math.prod(sizes_at(batch, list(batching_axes(op).values())))

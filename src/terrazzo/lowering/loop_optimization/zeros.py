@@ -55,7 +55,7 @@ def has_no_negative_zero(value: ir.Value, except_as: ir.Value | None = None) -> 
 def _keeps_positions(value: ir.Value, excepted: ir.Value) -> bool:
     """Whether its sources line up with it, and have the same `excepted`, not an earlier one."""
     if (op := value.op) is None:
-        return not (excepted.op and value.owner.parent_op in excepted.op.ancestors())
+        return not (excepted.op and value.owner.parent_op in list(excepted.op.ancestors()))
     if isinstance(op, hlo.Scatter):
         return op.updates[0].type is not value.type
     return not isinstance(op, (*_MOVES, hlo.Pad))
