@@ -57,6 +57,14 @@ def steps(step, state, rows):
     return lax.scan(lambda state, given: (step(state, *given), None), state, (indices, rows))[0]
 
 
+@loop
+def narrow_rows_that_collide(table, rows):
+    def step(t, i, row):
+        return t.at[jnp.stack([i, 3, i])].add(row.astype(t.dtype))
+
+    return steps(step, table.astype(jnp.float16), rows)
+
+
 # --- Branches ---
 
 

@@ -38,15 +38,30 @@ def test_the_gradient_of_overlapping_windows_accumulates_in_f32(dtype, device):
     assert_gives(export(gradient, *inputs), device, inputs, [2 * inputs[0]])
 
 
+@each_small_float
+def test_a_few_slices_of_a_large_input_accumulate_in_f32(dtype, device):
+    def accumulate(x, ids):
+        steps = jnp.array([4096, 1, 1, 1, -4096, 1], dtype).reshape(2, 3)
+        return x.at[ids].add(steps[..., None, None]), x.at[ids, :, ids % 2].subtract(
+            steps[..., None]
+        )
+
+    x, ids = np.ones((40, 3, 2), dtype), np.int32([[7, 7, 40], [2, 7, 7]])
+    added, subtracted = x.copy(), x.copy()
+    added[7], added[2], subtracted[7, :, 1], subtracted[2, :, 0] = 3, 2, -1, 0
+    assert_gives(export(accumulate, x, ids), device, [x, ids], [added, subtracted])
+
+
 @pytest.mark.parametrize(
     "update",
     [
         lambda x, ids: x.at[ids[0]].add(1),
+        lambda x, ids: x.at[:, ids].add(1),
         lambda x, ids: x.at[ids].add(1, unique_indices=True),
         lambda x, ids: jax.vmap(lambda row, id: row.at[id].add(1))(x, ids),
     ],
 )
-def test_updates_that_cannot_collide_leave_the_input_narrow(update):
+def test_updates_that_are_few_or_cannot_collide_leave_the_input_narrow(update):
     module = terrazzo.parse(export(update, np.zeros((4, 50), np.float16), np.int32([0, 1, 2, 3])))
     decompose_stablehlo(module)
     assert "stablehlo.scatter" in str(module)

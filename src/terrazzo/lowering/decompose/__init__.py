@@ -48,6 +48,7 @@ _RULES = RuleSet(
     empty.RULES,
     plumbing.RULES,
     forms.RULES,
+    scatters.RULES,
     types.RULES,
     functions.RULES,
     dynamic.RULES,

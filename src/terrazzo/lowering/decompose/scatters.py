@@ -1,9 +1,18 @@
-"""Gives the scatters that JAX wrote the meaning that they have in JAX."""
+"""Scatters: the meaning that JAX gives them, and a cheap way to accumulate a few in f32."""
 
-from terrazzo import ir
+import math
+
+from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo.base import bit_width
-from terrazzo.tensor import Tensor, full, index_type, where
+from terrazzo.dialects.stablehlo.base import bit_width, other_dimensions, sizes_at
+from terrazzo.lowering.decompose.types import narrow_accumulation
+from terrazzo.rewrite import RuleSet
+from terrazzo.tensor import Selection, Tensor, expands, full, index_type, where
+
+RULES = RuleSet()
+
+# Accumulating in a copy of the slices pays where the input is this many times their size.
+SPARSITY = 4
 
 
 def drop_partial_windows(op: hlo.Scatter) -> None:
@@ -19,3 +28,49 @@ def drop_partial_windows(op: hlo.Scatter) -> None:
         limits = full([len(last)] * len(along), last, starts.element).broadcast(starts.shape, along)
         moved = where((starts < 0) | (starts > limits), max(shape), starts)
         op.operands = *op.inputs, moved.value, *op.updates
+
+
+@expands(RULES, hlo.Scatter)
+def accumulate_few_slices_in_f32(root: hlo.Scatter, x: Tensor, *_: Tensor) -> Tensor | None:
+    """Widens only the slices that change, so that the cost follows the updates and not the input.
+
+    Updates with equal indices accumulate in the first of them, and then all write that total.
+    """
+    kind = narrow_accumulation(root)
+    if kind is None or x.element is not root.outputs[0].shaped.element or not _has_slices(root):
+        return None
+    places, updates = _as_slices(root)
+    count = updates.shape[0]
+    if max(count * count, updates.size * SPARSITY) > x.size:
+        return None
+    vectors = places.indices.reshape((count, len(places.axes)))
+    is_same = tensor.reduce(vectors.expand_dims(0) == vectors.expand_dims(1), [2], hlo.And)
+    first = tensor.reduce(where(is_same, tensor.iota(is_same.shape, 1), count), [1], hlo.Minimum)
+    old = tensor.gather(x, places).widen()
+    totals = tensor.scatter(old, Selection.slices(old, 0, first), updates, tensor.combining(kind))
+    return tensor.scatter(x, places, tensor.take(totals, 0, first))
+
+
+def _has_slices(op: hlo.Scatter) -> bool:
+    """Whether each window is one element on the indexed axes, and all of the others."""
+    indexed, shape = (
+        op.scatter_dimension_numbers.scatter_dims_to_operand_dims,
+        op.inputs[0].shaped.shape,
+    )
+    slice_shape = tuple(1 if axis in indexed else size for axis, size in enumerate(shape))
+    return bool(indexed) and not op.batching_axes and op.window_shape == slice_shape
+
+
+def _as_slices(op: hlo.Scatter) -> tuple[Selection, Tensor]:
+    """The places and the updates of such a scatter, with one leading axis that counts them."""
+    numbers, [x, indices, updates] = op.scatter_dimension_numbers, tensor.wrap(op.operands)
+    axes, window = numbers.scatter_dims_to_operand_dims, numbers.update_window_dims
+    scattered = other_dimensions(updates.rank, window)
+    count = math.prod(sizes_at(updates.shape, scattered))
+    if numbers.index_vector_dim < indices.rank:
+        indices = indices.move_axis(numbers.index_vector_dim, indices.rank - 1)
+    columns = tensor.unstack(indices.reshape((count, len(axes))), 1)
+    vectors = [columns[axes.index(axis)] for axis in sorted(axes)]
+    indices = tensor.stack(vectors, 1) if axes[1:] else vectors[0]
+    places = Selection(indices, tuple(sorted(axes)), whole=tuple(range(1, x.rank - len(axes) + 1)))
+    return places, updates.to(x.element).transpose(scattered + window).reshape(places.shape_in(x))

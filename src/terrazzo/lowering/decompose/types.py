@@ -4,19 +4,17 @@ from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import bit_width
 from terrazzo.rewrite import RuleSet, m
-from terrazzo.tensor import Tensor, expands, unsigned_type, working_type, wrap
+from terrazzo.tensor import Kind, Tensor, expands, unsigned_type, working_type, wrap
 
 RULES = RuleSet()
 
 
-def _computed_in(root: ir.Operation, element: ir.Type, *combiners: hlo.Binary) -> Tensor:
+def _computed_in(root: ir.Operation, element: ir.Type, *combiners: Kind) -> Tensor:
     """An op like `root`, with operands and a result of `element`, converted back to its type."""
     type = root.results[0].shaped
     indices = root.scatter_indices if isinstance(root, hlo.Scatter) else None
     operands = [x if x is indices else Tensor(x).to(element).value for x in root.operands]
-    bodies = [
-        tensor.scalar_region([element] * 2, tensor.combining(op.__class__)) for op in combiners
-    ]
+    bodies = [tensor.scalar_region([element] * 2, tensor.combining(kind)) for kind in combiners]
     regions = list(map(ir.Region, bodies))
     twin = root.create(operands, [type.with_element(element)], dict(root.attributes), regions)
     return Tensor(ir.insert(twin).results[0]).to(type.element)
@@ -32,19 +30,18 @@ def contract_in_one_type(root: hlo.Contraction, lhs: Tensor, rhs: Tensor) -> Ten
 
 @expands(RULES, hlo.Combining)
 def accumulate_in_f32(root: hlo.Combining, *_: Tensor) -> Tensor | None:
-    element = root.results[0].shaped.element
-    combiner = root.combiner if working_type(element) is not element else None
-    if combiner is None or not _accumulates(root, combiner):
+    kind = narrow_accumulation(root)
+    return _computed_in(root, ir.f32, kind) if kind else None
+
+
+def narrow_accumulation(op: hlo.Combining) -> Kind | None:
+    """The arithmetic with which an op would round to f16 or bf16 again and again, if it would."""
+    if op.results[0].shaped.element not in (ir.f16, ir.bf16) or (combiner := op.combiner) is None:
         return None
-    return _computed_in(root, working_type(element), combiner)
-
-
-def _accumulates(op: hlo.Combining, combiner: hlo.Binary) -> bool:
-    """Converting costs a scatter its whole input. Where no updates collide, each rounds once."""
-    if not isinstance(op, hlo.Scatter):
-        return isinstance(combiner, hlo.Add | hlo.Multiply)
-    is_arithmetic = isinstance(combiner, hlo.Add | hlo.Subtract | hlo.Multiply | hlo.Divide)
-    return is_arithmetic and op.may_collide
+    if isinstance(op, hlo.Scatter):
+        is_arithmetic = isinstance(combiner, hlo.Add | hlo.Subtract | hlo.Multiply | hlo.Divide)
+        return type(combiner) if is_arithmetic and op.may_collide else None
+    return type(combiner) if isinstance(combiner, hlo.Add | hlo.Multiply) else None
 
 
 @RULES.rule(m.op(hlo.Combining))
