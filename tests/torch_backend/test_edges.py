@@ -128,6 +128,7 @@ def test_tensors_of_rank_zero_are_indices():
     i = tensor(1)
     functions = {
         "take": lambda x: x.take(i),
+        "subscript": lambda x: x[:, i] * 2,
         "put": lambda x: x.put(i, x[1, 1]),
         "index_select": lambda x: x.index_select(1, i),
         "index_add": lambda x: x.index_add(1, i, x[:, :1]),
@@ -136,6 +137,37 @@ def test_tensors_of_rank_zero_are_indices():
         "bucketize": lambda x: x * torch.bucketize(i, x[0].detach()),
     }
     check_with_gradients(functions, torch.arange(6.0).view(2, 3))
+
+
+def test_tensors_of_rank_zero_are_subscripts():
+    def cases(x, i):
+        y = x.clone()
+        y[i] = 7
+        y[1:, ..., i] = x[0, :, 0].long()
+        reads = x[i], x[:, i], x[None, ..., i], x[1, ::2, i]
+        return {"written": y, "read": [each + 1 for each in reads]}
+
+    x, run = torch.arange(24.0).view(2, 3, 4), compiled(cases)
+    for i in (1, 0, -1):
+        torch.testing.assert_close(run(x, tensor(i)), cases(x, tensor(i)))
+    with pytest.raises(IndexError):
+        run(x, tensor(2))
+
+
+def test_a_subscript_of_rank_zero_still_gives_a_view():
+    def clear(x, i):
+        x[i].zero_()
+
+    def read_after_writing(x, i):
+        row = x[i]
+        x[:] = 5
+        return row + 1
+
+    x, i = torch.ones(2, 2), tensor(1)
+    assert torch.compile(read_after_writing, backend="terrazzo")(x.clone(), i).tolist() == [6, 6]
+    torch.compile(clear, backend="terrazzo")(x, i)
+    torch.compile(lambda x, i: x[:, i], backend="terrazzo")(x, i).add_(2)
+    assert x.tolist() == [[1, 3], [0, 2]]
 
 
 def test_python_numbers_are_operands():

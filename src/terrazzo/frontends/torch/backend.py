@@ -12,6 +12,7 @@ from terrazzo.frontends.torch.corrections import BEFORE_AUTOGRAD
 from terrazzo.frontends.torch.decompositions import decompositions
 from terrazzo.frontends.torch.options import Options
 from terrazzo.frontends.torch.partition import partition
+from terrazzo.frontends.torch.subscripts import index_by_tensors
 from terrazzo.frontends.torch.updates import update_inputs_in_place
 
 
@@ -32,6 +33,7 @@ def compile_graph(
         update_inputs_in_place(graph.graph)
         return compile_aten(graph, examples)
 
+    index_by_tensors(module)
     with _lstms_unfused(module), private.replacing_before_autograd(BEFORE_AUTOGRAD):
         return private.aot_autograd(
             fw_compiler=compile_aten,
