@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 import terrazzo
+from terrazzo.compiler.building import build
 from terrazzo.compiler.pipeline import lower
 from terrazzo.runtime import open_device
-from terrazzo.targets import cpu, vulkan
 
 GPU = {"workers": 512, "threads": 256, "subgroup": 4, "local_bytes": 32768, "shares_loads": False}
 # The device for each, and how its description is changed.
@@ -39,14 +39,15 @@ def lowered(text, level, target):
 
 
 def code_for(text, target):
-    if target.kind == "cpu":
-        return cpu.build(lowered(text, "loops", target), target)
-    return vulkan.build(lowered(text, "spirv", target))
+    return build(terrazzo.parse(text), target, None)
+
+
+def load(engine, text):
+    return open_device(ENGINES[engine][0]).load(code_for(text, target_of(engine)))
 
 
 def run(engine, text, *inputs):
-    program = open_device(ENGINES[engine][0]).load(code_for(text, target_of(engine)))
-    return [np.asarray(output) for output in program(*inputs)]
+    return [np.asarray(output) for output in load(engine, text)(*inputs)]
 
 
 def export(function, *inputs):

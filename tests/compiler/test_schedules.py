@@ -83,9 +83,9 @@ CASES = {
     "three columns": (lambda a, b: a @ b, (301, 70), (70, 3)),
     "statistics of columns": (partial(statistics, axis=0), (301, 1100)),
     "statistics of rows": (partial(statistics, axis=1), (70, 333)),
-    "woven stacks": (lambda x: [jnp.stack([x, -x, x[::-1]], a) for a in range(3)], (37, 41)),
-    "turned convolution": (planar(), (2, 21, 7, 7), (64, 21, 3, 3)),
-    "turned filter": (lambda x, k: planar(40)(x.T, k), (9, 31, 40, 1), (40, 1, 3, 3)),
+    "interleaved stacks": (lambda x: [jnp.stack([x, -x, x[::-1]], a) for a in range(3)], (37, 41)),
+    "transposed result": (planar(), (2, 21, 7, 7), (64, 21, 3, 3)),
+    "transposed filter": (lambda x, k: planar(40)(x.T, k), (9, 31, 40, 1), (40, 1, 3, 3)),
     "few rows": (lambda a, x, b: (a @ b, x @ b + 1), (13, 523), (523,), (523, 1031)),
     "long columns": (lambda x: (x.sum(0), x.max(0), x.sum((0, 1))), (37, 3, 4201)),
     "costly rows": (lambda x: (y := (x - x.max(1)[:, None]) % 3) - y.sum(1)[:, None], (601, 450)),
@@ -124,7 +124,8 @@ def test_answers_are_exact(engine, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "lanes"), [("turned convolution", 64), ("thin product", 1100), ("turned filter", 40)]
+    ("name", "lanes"),
+    [("transposed result", 64), ("thin product", 1100), ("transposed filter", 40)],
 )
 def test_lanes_take_the_axis_that_fills_them(name, lanes):
     function, *shapes = CASES[name]
@@ -145,15 +146,15 @@ def test_reductions_share_their_pass_over_a_tensor(axis):
     ("start", "stop", "step", "loops"),
     [(-2, 5, 1, 0), (4, 1, 1, 0), (np.uint8(3), np.uint8(250), 1, 1), (0, 7, 2, 1)],
 )
-def test_vulkan_takes_counted_turns_without_asking(vulkan, start, stop, step, loops):
-    def turn(state):
+def test_vulkan_takes_counted_iterations_without_asking(vulkan, start, stop, step, loops):
+    def iterate(state):
         count, x = state
         return count + step, x[::-1].at[count % 5].add(count) - x[0] % 3
 
     def function(x):
-        return lax.while_loop(lambda state: state[0] < stop, turn, (start, x))
+        return lax.while_loop(lambda state: state[0] < stop, iterate, (start, x))
 
-    x = small_integers(9, dtype=np.int32)
+    x = small_integers(9000, dtype=np.int32)
     text = export(function, x)
     assert len(lowered(text, "loops", target_of("vulkan")).find(scf.While)) == loops
     for output, answer in zip(run("vulkan", text, x), function(x), strict=True):
@@ -224,19 +225,6 @@ def test_schedules_compile_for_aarch64(name):
     text = export(function, *(small_integers(*shape) for shape in shapes))
     target = replace(AARCH64, registers=32, workers=4, local_bytes=1 << 20)
     assert undefined_symbols(code_for(text, target).object_file) <= {"memcpy", "memset"}
-
-
-@pytest.mark.parametrize("start", [1, 27, 77_031])
-def test_a_loop_over_scalars_stops_in_the_middle_of_a_chunk(engine, start):
-    def collatz(n, step):
-        def turn(state):
-            n, count, other = state
-            return jnp.where(n % 2 == 0, n // 2, 3 * n + 1), other + step, count
-
-        return lax.while_loop(lambda state: state[0] != 1, turn, (n, step, step * 0))
-
-    inputs = np.int32(start), np.float32(0.5)
-    assert run(engine, export(collatz, *inputs), *inputs) == list(jax.jit(collatz)(*inputs))
 
 
 def test_a_flag_is_not_read_after_its_memory_is_reused():

@@ -53,7 +53,7 @@ def test_shaders_are_valid(name, mlir_opt, spirv_val):
     module = lowered(text_of(name), "loops", target := Target(features=FEATURES))
     mlir_opt(str(module))
     lower(module, "spirv", target, None)
-    for shader in vulkan_target.build(module).shaders:
+    for shader in vulkan_target.build(module, target).shaders:
         spirv_val(shader.binary)
 
 

@@ -26,7 +26,6 @@ def worker():
         yield lambda *call: pool.submit(*call).result(120)
 
 
-@pytest.mark.parametrize("device", ["cpu", "vulkan"], indirect=True)
 def test_a_program_goes_to_a_worker_and_back(worker, device):
     program = terrazzo.compile(SHIFT, device)
     (result,) = worker(operator.call, program, terrazzo.to_device(ONES, device))

@@ -7,6 +7,7 @@ from functools import partial
 
 from terrazzo import ir
 from terrazzo.artifact import Code, Target
+from terrazzo.artifact.backends import BACKENDS, backend_of
 from terrazzo.compiler.bugs import Reproducer, reporting_bugs
 from terrazzo.compiler.pipeline import Progress, level_of, lower, passes_between
 from terrazzo.lowering.entry import check_sizes, main_function, signature_of
@@ -16,11 +17,8 @@ from terrazzo.support import Error, Source
 from terrazzo.support.collector import collector_paused
 from terrazzo.text import parse
 
-# Each is imported only for the device that needs it.
+# It is imported only for the device that needs it.
 _INTERPRETER = "terrazzo.reference:interpreter"
-_TO_LLVM = "terrazzo.targets.cpu:to_llvm"
-_BUILD_CPU = "terrazzo.targets.cpu:build"
-_BUILD_VULKAN = "terrazzo.targets.vulkan:build"
 
 
 @contextmanager
@@ -81,16 +79,16 @@ def interpret(module: ir.Operation) -> Program:
 
 def build(module: ir.Operation, target: Target, progress: Progress | None) -> Code:
     """It needs no device, and uses the module up."""
-    is_cpu = target.kind == "cpu"
-    lower(module, "loops" if is_cpu else "spirv", target, progress)
+    backend = backend_of(target)
+    lower(module, backend.level, target, progress)
     if progress:
         progress("generate code")
-    generate = pkgutil.resolve_name(_BUILD_CPU if is_cpu else _BUILD_VULKAN)
-    code: Code = generate(module, target) if is_cpu else generate(module)
+    code: Code = pkgutil.resolve_name(backend.emitter)(module, target)
     return code
 
 
 def emit(module: ir.Operation, level: str, target: Target) -> str:
-    """The program as text, at the level "tile", "loops", "llvm" or "spirv"."""
-    lower(module, "loops" if level == "llvm" else level, target, None)
-    return str(pkgutil.resolve_name(_TO_LLVM)(module, target) if level == "llvm" else module)
+    """The program as text: at the level "tile" or "loops", or in a back end's own language."""
+    backend = next((each for each in BACKENDS.values() if each.language == level), None)
+    lower(module, backend.level if backend else level, target, None)
+    return str(pkgutil.resolve_name(backend.printer)(module, target) if backend else module)

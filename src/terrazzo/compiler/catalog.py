@@ -13,9 +13,8 @@ _TO_SPIRV = "terrazzo.lowering.loops_to_spirv.partial"
 _LOCAL_TO_SPIRV = ("arith", "cf", "index", "math", "scf", "ub", "vector")
 PASSES = {
     "canonicalize": "terrazzo.passes.canonicalize:canonicalize",
-    "chunk-scalar-loops": "terrazzo.lowering.scalar_loops:chunk_scalar_loops",
     "choose-layouts": "terrazzo.tiling.layouts:choose_layouts",
-    "choose-tiles": "terrazzo.tiling.tiles:choose_tiles",
+    "choose-schedules": "terrazzo.tiling.scheduling:choose_schedules",
     "convert-gpu-to-spirv": "terrazzo.lowering.loops_to_spirv:convert_gpu_to_spirv",
     "convert-linalg-to-loops": "terrazzo.lowering.linalg_to_loops:convert_linalg_to_loops",
     "convert-scf-to-cf": "terrazzo.lowering.scf_to_cf:convert_scf_to_cf",
@@ -27,6 +26,8 @@ PASSES = {
     "emulate-small-floats": "terrazzo.lowering.small_floats:emulate_small_floats",
     "expand-math": "terrazzo.lowering.expand_math:expand_math",
     "form-kernels": "terrazzo.tiling.outlining:form_kernels",
+    "fuse-attention": "terrazzo.tiling.attention:fuse_attention",
+    "fuse-loops": "terrazzo.tiling.loops:fuse_loops",
     "inline": "terrazzo.passes.inline:inline",
     "inline-all": "terrazzo.passes.inline:inline_all",
     "insert-copies": "terrazzo.tiling.copies:insert_copies",

@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from terrazzo import ir
-from terrazzo.artifact import Target
 from terrazzo.compiler.pipeline import lower, target_for
 from terrazzo.compiler.profiling import time_kernel
 from terrazzo.define.control import Structured
 from terrazzo.dialects import tile
+from terrazzo.dialects.tile.structure import contraction_of
 from terrazzo.lowering.entry import ENTRY, main_function
 from terrazzo.support import Location
-from terrazzo.tiling.blocks import choose_block
-from terrazzo.tiling.structure import contraction_of
 
 # The values that a loop or a branch may pass to each of its arguments and results.
 Flows = defaultdict[ir.Value, list[ir.Value]]
@@ -53,7 +51,7 @@ def explain(module: ir.Operation, device: str, profile: bool) -> Explanation:
     reports = []
     for kernel in map(symbols.__getitem__, numbers):
         assert isinstance(kernel, tile.Kernel)
-        report = _report(kernel, [op for op in launches if op.kernel == kernel.sym_name], target)
+        report = _report(kernel, [op for op in launches if op.kernel == kernel.sym_name])
         if profile:
             work = max(report.operations, report.bytes)
             report.seconds = time_kernel(kernel, work, target, device)
@@ -90,16 +88,16 @@ def _writers(launch: tile.Launch, flows: Flows) -> Iterator[tile.Launch]:
                 yield value.op
 
 
-def _report(kernel: tile.Kernel, launches: list[tile.Launch], target: Target) -> KernelReport:
+def _report(kernel: tile.Kernel, launches: list[tile.Launch]) -> KernelReport:
     assert kernel.tile is not None
     places = sorted({op.location for op in kernel.walk() if op.location}, key=lambda p: -p.offset)
     first_in_line = {place.line: place for place in places}
     return KernelReport(
         kernel.sym_name,
-        _kind(max(kernel.stages, key=lambda stage: stage.work)),
+        "loop" if kernel.has_loops else _kind(max(kernel.stages, key=lambda stage: stage.work)),
         kernel.grid,
         kernel.tile,
-        [_schedule(stage, kernel.tile, target) for stage in kernel.stages],
+        [_schedule(stage) for stage in kernel.stages],
         [_source_op(place) for place in reversed(first_in_line.values())],
         sum(map(_operations, kernel.stages)),
         _bytes(kernel),
@@ -117,18 +115,11 @@ def _kind(stage: tile.Stage) -> str:
     return "contraction" if contraction_of(stage) else stage.name.removeprefix("tile.")
 
 
-def _schedule(stage: tile.Stage, sizes: tuple[int, ...], target: Target) -> str:
-    block = choose_block(stage, sizes + stage.extents[len(sizes) :], target)
+def _schedule(stage: tile.Stage) -> str:
     space = f"{list(stage.shape)}" + (f" over {list(stage.over)}" if stage.over else "")
-    if block.span:
-        return f"reduce {space}, streaming {block.span} of each row"
-    if contraction_of(stage):
-        return f"contraction {space}, in blocks of {block.rows} x {block.width}"
-    kind = _kind(stage)
-    if block.transposes:
-        return f"{kind} {space}, transposed in squares of {block.rows}"
-    direction = "along the reduction" if block.runs_along_reduction(stage) else "wide"
-    return f"{kind} {space}, {block.width} {direction}"
+    loops = sum(isinstance(op, tile.Loop) for op in stage.ancestors())
+    schedule = str(stage.schedule).removeprefix("#tile.")
+    return f"{'in a loop: ' * loops}{_kind(stage)} {space}, {schedule}"
 
 
 def _operations(stage: tile.Stage) -> int:

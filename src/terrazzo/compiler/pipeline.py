@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from terrazzo import ir
 from terrazzo.artifact import Target
+from terrazzo.artifact.backends import BACKENDS
 from terrazzo.compiler.catalog import load_pass
 from terrazzo.lowering.entry import SIGNATURE, main_function
 from terrazzo.passes import run_passes
@@ -25,19 +26,20 @@ LEVELS = {
         "canonicalize",
         "cse",
         "optimize-loops",
-        "chunk-scalar-loops",
         "convert-stablehlo-to-tile",
         "simplify-spaces",
         "optimize-loop-stages",
+        "fuse-attention",
         "merge-reductions",
+        "fuse-loops",
         "choose-layouts",
         "split-reductions",
         "form-kernels",
         "insert-copies",
-        "choose-tiles",
+        "choose-schedules",
     ),
     "loops": ("convert-tile-to-loops", "emulate-small-floats", "expand-math"),
-    "spirv": ("convert-gpu-to-spirv",),
+    **{backend.level: backend.passes for backend in BACKENDS.values() if backend.passes},
 }
 
 
@@ -77,4 +79,6 @@ def lower(module: ir.Operation, level: str, target: Target, progress: Progress |
 def passes_between(start: str, end: str) -> list[str]:
     names = list(LEVELS)
     levels = names[names.index(start) + 1 : names.index(end) + 1]
-    return [name for level in levels for name in LEVELS[level]]
+    # Text at the level of tiles may leave out any copy, and any schedule.
+    resumed = ["insert-copies", "choose-schedules"] if start == "tile" else []
+    return resumed + [name for level in levels for name in LEVELS[level]]

@@ -12,7 +12,7 @@ from terrazzo.lowering.entry import ENTRY, SIGNATURE
 from terrazzo.passes.target import attach_target
 from terrazzo.runtime import to_device
 from terrazzo.tiling.copies import insert_copies
-from terrazzo.tiling.tiles import choose_tiles
+from terrazzo.tiling.scheduling import choose_schedules
 
 # A timed call repeats its kernel until it has about so much work, to drown its own cost.
 TIMED_WORK, MOST_REPEATS = 1 << 26, 100
@@ -54,5 +54,5 @@ def _repeated(kernel: tile.Kernel, repeats: int, target: Target) -> ir.Operation
         func.Return(launch.outputs)
     attach_target(module, target)
     insert_copies(module)
-    choose_tiles(module)
+    choose_schedules(module)
     return module

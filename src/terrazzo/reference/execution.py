@@ -1,6 +1,7 @@
 """Runs blocks and control flow. All that can be refused is refused beforehand."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -58,17 +59,28 @@ def interpreter(module: ir.Operation) -> Callable[..., list[Array]]:
         plan = _Planner().function(main, main)
     if draws := main.find(hlo.Rng):
         draws[0].warn_of_seed()
+    return _Main(module, main, plan, bool(draws))
 
-    def run(*arguments: Array) -> list[Array]:
-        frame: Frame = {_GENERATOR: np.random.default_rng(0)} if draws else {}
+
+@dataclass(frozen=True)
+class _Main:
+    module: ir.Operation
+    function: func.Func
+    plan: "_Plan"
+    draws: bool
+
+    def __call__(self, *arguments: Array) -> list[Array]:
+        frame: Frame = {_GENERATOR: np.random.default_rng(0)} if self.draws else {}
         with np.errstate(all="ignore"):
-            results = plan.run(frame, [np.asarray(argument) for argument in arguments])
+            results = self.plan.run(frame, [np.asarray(argument) for argument in arguments])
         try:
             return [np.array(result, order="C") for result in results]
         except MemoryError as error:
-            raise _out_of_memory(main.body.terminator, error) from None
+            raise _out_of_memory(self.function.body.terminator, error) from None
 
-    return run
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A plan is made of closures, so whoever unpickles it plans again."""
+        return interpreter, (self.module,)
 
 
 def _out_of_memory(op: ir.Operation, error: MemoryError) -> Error:

@@ -242,3 +242,10 @@ def unflatten(offset: Index, shape: Sequence[int]) -> list[Index]:
     """The first axis does not wrap, so that an offset out of range stays out of range."""
     quotients = [offset // stride for stride in strides(shape)]
     return quotients[:1] + [q % size for q, size in zip(quotients[1:], shape[1:], strict=True)]
+
+
+def largest_part(index: Index) -> int:
+    """How large the numbers get while an index is computed, apart from its symbols."""
+    known = index.substitute(lambda v: variable(v.name, v.extent % UNBOUNDED))
+    parts = [known, *(division.dividend for division in known.divisions)]
+    return max(part.high - min(part.low, 0) for part in parts)

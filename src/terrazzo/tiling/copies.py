@@ -8,11 +8,13 @@ loop carries. The blocks of a branch also own what the block around them owns an
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 
 from terrazzo import ir
 from terrazzo.dialects import func, scf, tile
-from terrazzo.tiling.outlining import Kernels
+from terrazzo.tiling.buffers import taken_over
+from terrazzo.tiling.outlining import Kernels, fit_to_grid
 
 _REASON = "a copy: the buffer is still needed"
 
@@ -20,20 +22,25 @@ _REASON = "a copy: the buffer is still needed"
 def insert_copies(module: ir.Operation) -> None:
     """Adds the copies that let updates, loops, branches and results work in place."""
     kernels, tables = Kernels(module), ir.SymbolTables()
-    for function in module.find(func.Func):
-        for block in function.region.blocks:
-            _Copier(block, (), kernels, tables).run()
+
+    def launch(copy: tile.Map) -> ir.Operation:
+        return kernels.launch([copy], copy.shape, _REASON)
+
+    for op in list(module.regions[0].block):
+        for block in op.region.blocks if isinstance(op, func.Func) else ():
+            _Copier(block, (), launch, tables).run()
+        if isinstance(op, tile.Kernel) and op.has_loops:
+            _Copier(op.body, op.body.arguments, partial(_on_grid, op.grid), tables).run()
 
 
-def taken_over(op: ir.Operation, tables: ir.SymbolTables) -> dict[int, ir.Value | None]:
-    """The position of each operand whose buffer the op takes, and the result that it becomes."""
-    if isinstance(op, tile.Launch):
-        kernel = tables.lookup(op, op.kernel)
-        assert isinstance(kernel, tile.Kernel)
-        return {argument: op.outputs[result] for result, argument in kernel.in_place.items()}
-    if isinstance(op, scf.While):
-        return dict(enumerate(op.outputs))
-    return dict.fromkeys(range(len(op.operands))) if isinstance(op, scf.Yield | func.Return) else {}
+def insert_copies_in(loop: ir.Operation, grid: tuple[int, ...]) -> None:
+    """The same inside one loop that is about to become a kernel, whose memory then shows."""
+    _Copier(ir.Block(), (), partial(_on_grid, grid), ir.SymbolTables()).visit_loop(loop)
+
+
+def _on_grid(grid: tuple[int, ...], copy: tile.Map) -> ir.Operation:
+    fit_to_grid(copy, grid)
+    return copy
 
 
 class _Copier:
@@ -41,10 +48,11 @@ class _Copier:
         self,
         block: ir.Block,
         given: Collection[ir.Value],
-        kernels: Kernels,
+        place: Callable[[tile.Map], ir.Operation],
         tables: ir.SymbolTables,
     ) -> None:
-        self._block, self._kernels, self._tables = block, kernels, tables
+        """`place` makes a new stage fit for the block, and gives the op that it has become."""
+        self._block, self._place, self._tables = block, place, tables
         self._given = set(given)  # What the block owns, besides what its ops make.
         self._times = {op: time for time, op in enumerate(block)}
         # For each tensor that has taken over a buffer, the first tensor that was in it.
@@ -57,22 +65,22 @@ class _Copier:
             for position, result in taken.items():
                 if result is not None:
                     self._origins[result] = self._origin(op.operands[position])
-            if isinstance(op, scf.While):
-                self._visit_loop(op)
-            elif isinstance(op, scf.If):
+            if isinstance(op, scf.While | tile.Loop):
+                self.visit_loop(op)
+            elif isinstance(op, scf.If | tile.Branch):
                 self._visit_branch(op)
 
     def _visit(self, block: ir.Block, given: Collection[ir.Value]) -> _Copier:
-        copier = _Copier(block, given, self._kernels, self._tables)
+        copier = _Copier(block, given, self._place, self._tables)
         copier.run()
         return copier
 
-    def _visit_loop(self, loop: scf.While) -> None:
-        self._visit(loop.before, ())
-        carried = loop.after.arguments
-        self._visit(loop.after, carried)._yield_in(dict(enumerate(carried)))
+    def visit_loop(self, loop: ir.Operation) -> None:
+        condition, body = (region.block for region in loop.regions)
+        self._visit(condition, ())
+        self._visit(body, body.arguments)._yield_in(dict(enumerate(body.arguments)))
 
-    def _visit_branch(self, branch: scf.If) -> None:
+    def _visit_branch(self, branch: scf.If | tile.Branch) -> None:
         """A result takes the buffer of a captured tensor that some block passes on or updates."""
         dying = {value for value in ir.captured_values(branch) if self._dies_at(branch, value)}
         copiers = [self._visit(block, dying) for r in branch.regions for block in r.blocks]
@@ -130,8 +138,7 @@ class _Copier:
                 operands[position] = stage.outputs[0]
             user.operands = operands
             for stage in stages.values():
-                copy = self._kernels.launch([stage], stage.shape, _REASON)
-                self._times[copy] = self._times[user]
+                self._times[self._place(stage)] = self._times[user]
 
     def _yield_in(self, homes: dict[int, ir.Value]) -> None:
         """Makes what is yielded at each of these positions end in that given tensor's buffer.

@@ -1,56 +1,44 @@
 """Lays out what a reduction writes and reads, so that its lanes are full and need no gathers.
 
-Only index maps read an intermediate, so its layout is free. The stage that reads it turns it back.
+Only index maps read an intermediate, so its layout is free. Its reader transposes it back.
 """
 
 import math
 
 from terrazzo import ir
-from terrazzo.artifact import Target
 from terrazzo.dialects import tile
-from terrazzo.passes.target import target_of
+from terrazzo.dialects.tile.blocks import block_of
+from terrazzo.dialects.tile.structure import Contraction, access_strides
 from terrazzo.support.index import Index, flatten, unflatten
 from terrazzo.support.numbers import round_up
-from terrazzo.tiling.blocks import FEW_ROWS, choose_block
-from terrazzo.tiling.families import THREAD
-from terrazzo.tiling.spaces import simplify_spaces
-from terrazzo.tiling.structure import Contraction, contraction_of, lane_strides
-
-# What it costs to bring one element into a lane, in steps of a sum: from a run of them, from a run
-# along the sum, and from anywhere.
-COPYING, CROSSING, GATHERING = 8, 10, 64
-# And to turn one result back.
-TURNING = 20
-# About how many rows of a contraction share one packing of the right factor.
-TILE_ROWS = 256
-# A swap also costs memory for the result, so it must gain clearly.
-MARGIN = 0.9
+from terrazzo.tiling import tuning
+from terrazzo.tiling.costs import matmul_of
+from terrazzo.tiling.families import Family, family_of
+from terrazzo.tiling.spaces import free_stages, simplify_spaces
 
 
 def choose_layouts(module: ir.Operation) -> None:
     """Transposes the results and small operands of reductions, where a CPU's vectors gain by it."""
-    target = target_of(module)
-    if target.kind != "cpu":
-        return
-    for change in (_turn_result, _turn_operands):
-        stages = (s for s in module.find(tile.Reduce) if s.work > THREAD.little_work)
-        if sum(change(stage, target) for stage in list(stages)):
+    family = family_of(module)
+    for change in (_transpose_result, _transpose_operands) if family.has_vectors else ():
+        stages = [s for s in free_stages(module) if s.work > family.granularity.little_work]
+        if sum(change(stage, family) for stage in stages if isinstance(stage, tile.Reduce)):
             simplify_spaces(module)
 
 
-def _turn_operands(stage: tile.Reduce, target: Target) -> bool:
+def _transpose_operands(stage: tile.Reduce, family: Family) -> bool:
     """Copies what would be gathered over and over, such as a depthwise convolution's filter."""
-    block = choose_block(stage, stage.extents, target)
-    if contraction_of(stage) or block.lane is None or block.folds:
+    block = block_of(stage, family.expected(stage))
+    if matmul_of(stage) or block.lane is None or block.collapses:
         return False
     is_changed = False
-    for load, strides in lane_strides(stage).items():
+    for load, strides in access_strides(stage).items():
         if not isinstance(load, tile.Load) or load.mask or load.symbols:
             continue
         axes = [axis for axis, stride in enumerate(strides) if stride and axis != block.lane]
         size = math.prod(stage.extents[axis] for axis in [*axes, block.lane])
         is_gathered = None not in strides and strides[block.lane] not in (0, 1)
-        if is_gathered and size * GATHERING <= stage.work:
+        if is_gathered and size * tuning.GATHERING <= stage.work:
             _read_from_copy(stage, load, [*axes, block.lane])
             is_changed = True
     return is_changed
@@ -70,24 +58,24 @@ def _read_from_copy(stage: tile.Stage, load: tile.Load, axes: list[int]) -> None
         load.replace(tile.Load.of(flatten([point[a] for a in axes], shape), *copy.outputs).results)
 
 
-def _turn_result(stage: tile.Reduce, target: Target) -> bool:
+def _transpose_result(stage: tile.Reduce, family: Family) -> bool:
     if stage.pin is not None or len(stage.shape) < 2:
         return False
-    axis = _best_lane(stage, target.vector_bytes // 4)
-    if is_turned := axis != len(stage.shape) - 1:
+    axis = _best_lane(stage, family.lanes)
+    if is_moved := axis != len(stage.shape) - 1:
         _move_last(stage, axis)
-    return is_turned
+    return is_moved
 
 
 def _best_lane(stage: tile.Reduce, lanes: int) -> int:
-    strides = lane_strides(stage)
+    strides = access_strides(stage)
     loads = {load: strides[load] for load in stage.loads if load in strides}
     last = len(stage.shape) - 1
-    if contraction := contraction_of(stage):
+    if contraction := matmul_of(stage):
         return contraction.row if _is_better_swapped(stage, contraction, loads, lanes) else last
     largest = loads[max(loads, key=lambda load: load.source.shaped.size)] if loads else []
     # Lanes can also run along the reduction, or be shuffled out of a short stride.
-    if not loads or largest[-1] == 1 or (largest[last] or 0) <= 4:
+    if not loads or largest[-1] == 1 or (largest[last] or 0) <= tuning.SHORT_STRIDE:
         return last
     return next((a for a in range(last) if largest[a] == 1 and stage.shape[a] >= lanes), last)
 
@@ -100,21 +88,27 @@ def _is_better_swapped(
 ) -> bool:
     def cost(lane: int, others: frozenset[int]) -> float:
         packing = sum(_packing_cost(load[lane], load[-1]) for load in loads.values())
-        rows = min(math.prod(stage.shape[axis] for axis in others), TILE_ROWS)
+        rows = min(math.prod(stage.shape[axis] for axis in others), tuning.TILE_ROWS)
         return round_up(stage.shape[lane], 2 * lanes) / stage.shape[lane] * (1 + packing / rows)
 
     # A few rows are streamed past the right factor where it is, at no cost of packing.
     is_in_order = all(load[contraction.column] in (0, 1) for load in loads.values())
-    if is_in_order and stage.shape[contraction.row] <= FEW_ROWS:
+    if is_in_order and stage.shape[contraction.row] <= tuning.FEW_ROWS:
         return False
-    swapped = cost(contraction.row, contraction.columns) + TURNING / math.prod(stage.over)
-    return swapped < cost(contraction.column, contraction.rows) * MARGIN
+    swapped = cost(contraction.row, contraction.columns) + tuning.TRANSPOSING / math.prod(
+        stage.over
+    )
+    return swapped < cost(contraction.column, contraction.rows) * tuning.SWAP_MARGIN
 
 
 def _packing_cost(along_lanes: int | None, along_sum: int | None) -> int:
     if along_lanes in (0, 1):
-        return COPYING * along_lanes
-    return CROSSING if along_lanes == 2 or (along_lanes and along_sum == 1) else GATHERING
+        return tuning.COPYING * along_lanes
+    return (
+        tuning.CROSSING
+        if along_lanes == 2 or (along_lanes and along_sum == 1)
+        else tuning.GATHERING
+    )
 
 
 def _move_last(stage: tile.Reduce, axis: int) -> None:
@@ -138,7 +132,7 @@ def _move_last(stage: tile.Reduce, axis: int) -> None:
 
 
 def _copy_for_other_readers(output: ir.Value, stage: tile.Reduce) -> None:
-    """The host takes a tensor as it lies, and a reduction would turn each element many times."""
+    """The host takes a tensor as it lies, and a reduction would transpose it many times."""
     others = [
         user
         for user in output.users

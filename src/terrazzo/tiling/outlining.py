@@ -1,20 +1,22 @@
 """Moves groups of stages out of the host function, into kernels."""
 
+import math
 from collections.abc import Hashable, Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import func, tile
-from terrazzo.passes.target import target_of
 from terrazzo.tiling import spaces
-from terrazzo.tiling.grouping import group_stages, shape_within
+from terrazzo.tiling.families import family_of
+from terrazzo.tiling.grids import shape_within
+from terrazzo.tiling.grouping import group_stages
 
 
 def form_kernels(module: ir.Operation) -> None:
     """Groups stages into kernels. Kernels of the same structure become one."""
-    kernels, target = Kernels(module), target_of(module)
+    kernels, family = Kernels(module), family_of(module)
     for function in module.find(func.Func):
         for block in host_blocks(function):
-            for group in group_stages(block, target):
+            for group in group_stages(block, family):
                 stages = [op for op in group.ops if isinstance(op, tile.Stage)]
                 if not stages:
                     block.insert(group.ops[0])
@@ -41,14 +43,14 @@ class Kernels:
         self._known: dict[Hashable, str] = {}
 
     def launch(
-        self, stages: Sequence[tile.Stage], grid: tuple[int, ...], reason: str
+        self, ops: Sequence[ir.Operation], grid: tuple[int, ...], reason: str
     ) -> tile.Launch:
-        """Replaces the stages with a launch at the insertion point."""
-        made = [output for stage in stages for output in stage.outputs]
-        body, arguments = _move_to_block(stages, grid)
-        outside = {v: [user for user in v.users if user.parent_op not in stages] for v in made}
-        # An update is done in place, so even an unused result has a buffer.
-        results = [value for value in made if outside[value] or isinstance(value.op, tile.Update)]
+        """Replaces some stages and loops with a launch at the insertion point."""
+        made = [result for op in ops for result in op.results]
+        body, arguments = _move_to_block(ops, grid)
+        outside = {v: [user for user in v.users if not _is_in(body, user)] for v in made}
+        # What is done in place has a buffer, even if it is not used.
+        results = [value for value in made if outside[value] or _is_in_place(value)]
         launch = tile.Launch(self._define(body, results, grid), arguments, ir.types_of(results))
         launch.reason = reason
         for old, new in zip(results, launch.outputs, strict=True):
@@ -76,12 +78,27 @@ class Kernels:
         return f"kernel{number}"
 
 
-def _move_to_block(
-    stages: Sequence[tile.Stage], grid: tuple[int, ...]
-) -> tuple[ir.Block, list[ir.Value]]:
-    """A block of the stages, and the tensors that its arguments stand for.
+def fit_to_grid(stage: tile.Stage, grid: tuple[int, ...]) -> None:
+    """Makes its shape begin with the grid, unless it is uniform."""
+    if stage.size >= math.prod(grid):
+        spaces.reshape(stage, shape_within(grid, stage.shape), stage.over)
 
-    An update's target has an argument to itself, even if the update also reads that tensor.
+
+def _is_in(block: ir.Block, op: ir.Operation) -> bool:
+    return any(outer.parent is block for outer in (op, *op.ancestors()))
+
+
+def _is_in_place(result: ir.Value) -> bool:
+    op = result.op
+    return isinstance(op, tile.Update | tile.Loop) and op.operands[result.index].op is None
+
+
+def _move_to_block(
+    ops: Sequence[ir.Operation], grid: tuple[int, ...]
+) -> tuple[ir.Block, list[ir.Value]]:
+    """A block of the ops, and the tensors that its arguments stand for.
+
+    What an op changes in place has an argument to itself, even if the op also reads that tensor.
     """
     body, arguments = ir.Block(), []
     sources: dict[ir.Value, ir.Value] = {}
@@ -90,12 +107,14 @@ def _move_to_block(
         arguments.append(value)
         return body.add_argument(value.type)
 
-    for stage in stages:
-        spaces.reshape(stage, shape_within(grid, stage.shape), stage.over)
-        body.insert(stage).operands = [argument_for(target) for target in stage.operands]
-        for load in stage.loads:
-            if load.source.block is not body:
-                if load.source not in sources:
-                    sources[load.source] = argument_for(load.source)
-                load.replace_operand(load.source, sources[load.source])
+    for op in ops:
+        for stage in tile.stages_in([op]):
+            fit_to_grid(stage, grid)
+        body.insert(op).operands = [v if v.block is body else argument_for(v) for v in op.operands]
+        captured = {tensor for tensor in ir.captured_values(op) if tensor.block is not body}
+        for user in op.walk() if captured else ():
+            for tensor in filter(captured.__contains__, user.operands):
+                if tensor not in sources:
+                    sources[tensor] = argument_for(tensor)
+                user.replace_operand(tensor, sources[tensor])
     return body, arguments

@@ -15,7 +15,7 @@ from terrazzo.tiling.reshapes import Shape, derive_reshape_tile
 
 TILE = "terrazzo.tile"
 # On a reshape that a tile could not cross. Its operand is stored, and a new kernel reads it.
-CUT = "terrazzo.cut"
+BOUNDARY = "terrazzo.kernel_boundary"
 
 Labels = Sequence[Hashable]
 _CARRIERS = (
@@ -100,15 +100,15 @@ def _carry(
 
 
 def _cross(reshape: hlo.Reshape, source: Shape, target: Shape, tile: Shape) -> Shape | None:
-    if CUT in reshape.attributes:
+    if BOUNDARY in reshape.attributes:
         return None
     try:
         return derive_reshape_tile(source, target, tile)
     except Error as error:
-        reshape.attributes[CUT] = ir.UnitAttr()
+        reshape.attributes[BOUNDARY] = ir.UnitAttr()
         reshape.warn(
             f"the tile {list(tile)} cannot cross this reshape from {list(source)} to"
-            f" {list(target)}: {error}; the kernel is cut here"
+            f" {list(target)}: {error}; a new kernel begins here"
         )
         return None
 

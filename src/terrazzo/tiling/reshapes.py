@@ -11,7 +11,7 @@ Shape = tuple[int, ...]
 
 
 class _Run(NamedTuple):
-    """Neighbouring axes that the tile cuts as if they were one."""
+    """Neighbouring axes that the tile splits as if they were one."""
 
     size: int
     tile: int
@@ -112,7 +112,7 @@ def _overhang(tile: list[int], shape: Shape, home: int, padded: int, size: int) 
     if not shape:
         raise Error(f"an output of rank 0 has no axis to keep the padding from {size} to {padded}")
     if tile[home] < shape[home]:
-        raise _broken(home, shape[home], "is cut by the tile, and so cannot keep its padding")
+        raise _broken(home, shape[home], "is split by the tile, and so cannot keep its padding")
     if tile[home] * padded % size:
         raise _broken(home, shape[home], f"cannot grow by {padded}/{size} to keep the padding")
     tile[home] = tile[home] * padded // size

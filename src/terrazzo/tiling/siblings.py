@@ -5,16 +5,11 @@ from collections.abc import Hashable, Iterator
 
 from terrazzo import ir
 from terrazzo.dialects import func, tile
+from terrazzo.dialects.tile.structure import monoids_of
 from terrazzo.passes.cse import cse
-from terrazzo.tiling.blocks import LIGHT_BODY
-from terrazzo.tiling.families import THREAD
+from terrazzo.tiling import tuning
+from terrazzo.tiling.costs import code_length, matmul_of
 from terrazzo.tiling.outlining import host_blocks
-from terrazzo.tiling.structure import code_length, contraction_of, monoids_of
-
-# Each result needs several registers for its partial results.
-MOST_RESULTS = 4
-# How many earlier reductions of a tensor each one tries.
-MOST_TRIES = 4
 
 
 def merge_reductions(module: ir.Operation) -> None:
@@ -32,7 +27,9 @@ class _Merger:
     def run(self) -> None:
         seen: dict[Hashable, list[tile.Reduce]] = defaultdict(list)
         for stage in [op for op in self._block if isinstance(op, tile.Reduce)]:
-            for earlier in (each for key in _readings(stage) for each in seen[key][-MOST_TRIES:]):
+            for earlier in (
+                each for key in _readings(stage) for each in seen[key][-tuning.MOST_MERGE_TRIES :]
+            ):
                 if earlier in self._times and (merged := self._merge(earlier, stage)):
                     stage = merged
                     break
@@ -40,9 +37,9 @@ class _Merger:
                 seen[key].append(stage)
 
     def _merge(self, first: tile.Reduce, second: tile.Reduce) -> tile.Reduce | None:
-        if len(first.outputs) + len(second.outputs) > MOST_RESULTS:
+        if len(first.outputs) + len(second.outputs) > tuning.MOST_REDUCTION_RESULTS:
             return None
-        if code_length(first) + code_length(second) > LIGHT_BODY:
+        if code_length(first) + code_length(second) > tuning.LIGHT_BODY:
             return None
         if (place := self._meeting_place(first, second)) is None:
             return None
@@ -68,9 +65,9 @@ class _Merger:
 
 def _readings(stage: tile.Reduce) -> Iterator[Hashable]:
     """A key for each large tensor that the stage goes through, and the way that it does."""
-    is_plain = monoids_of(stage) and not contraction_of(stage) and stage.pin is None
+    is_plain = monoids_of(stage) and not matmul_of(stage) and stage.pin is None
     for load in stage.loads if is_plain else ():
-        if load.source.shaped.size >= stage.work > THREAD.little_work and not load.symbols:
+        if load.source.shaped.size >= stage.work > tuning.THREAD.little_work and not load.symbols:
             yield stage.shape, stage.over, stage.elements[0], load.source, load.map
 
 

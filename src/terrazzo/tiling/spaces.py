@@ -1,26 +1,38 @@
 """Gives each stage the iteration space in which its index maps are simplest."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from terrazzo import ir
-from terrazzo.dialects import tile
+from terrazzo.dialects import func, tile
 from terrazzo.rewrite import RuleSet, m, rewrite_greedily
 from terrazzo.support.index import Index, Variable, flatten, unflatten
+from terrazzo.tiling import tuning
+from terrazzo.tiling.costs import matmul_of
 from terrazzo.tiling.reshapes import derive_reshape_tile, reshaped_tile
-from terrazzo.tiling.structure import contraction_of
-
-# Rows of a contraction's result that are shorter than this waste too much of a register tile.
-SHORT_ROW = 48
 
 RULES = RuleSet()
 
 
 def simplify_spaces(module: ir.Operation) -> None:
     """Drops, splits and merges the dimensions of stages, until their index maps are simplest."""
-    rewrite_greedily(module, RULES)
-    for stage in module.find(tile.Reduce):
+    rewrite_free_stages(module, RULES)
+    for stage in free_stages(module):
         _flatten_contraction(stage)
+
+
+def free_stages(module: ir.Operation) -> list[tile.Stage]:
+    """Those that no kernel holds to its grid yet."""
+    return tile.stages_in(_functions(module))
+
+
+def rewrite_free_stages(module: ir.Operation, rules: RuleSet) -> None:
+    for function in _functions(module):
+        rewrite_greedily(function, rules)
+
+
+def _functions(module: ir.Operation) -> list[func.Func]:
+    return [op for op in module.regions[0].block if isinstance(op, func.Func)]
 
 
 def reshape(stage: tile.Stage, shape: Sequence[int], over: Sequence[int]) -> None:
@@ -55,22 +67,26 @@ def split_dimension(root: tile.Stage) -> ir.Operation | None:
     """`d0 floordiv 64` and `d0 mod 64` become two dimensions."""
     if not any(access.map.expression.divisions for access in root.accesses):
         return None
-    names = {tile.dimension(axis): axis for axis in range(len(root.extents))}
-    divisions = [division for index in root.indices().values() for division in index.divisions]
-    for division in divisions:
-        for atom, factor in division.dividend.terms.items():
-            if not isinstance(atom, Variable) or atom.name not in names:
-                continue
-            axis = names[str(atom.name)]
-            inner = division.divisor // math.gcd(division.divisor, factor)
-            if inner < atom.extent and atom.extent % inner == 0:
-                space = _replaced(root, axis, axis + 1, (atom.extent // inner, inner))
-                point = _old_point(root, *space)
-                left = sum(len(a.index_at(point).divisions) for a in root.accesses)
-                if left < len(divisions) and keeps_pin(root, space[0]):
-                    reshape(root, *space)
-                    return root
+    indices = root.indices().values()
+    for axis, extents in splits(indices, len(root.extents)):
+        space = _replaced(root, axis, axis + 1, extents)
+        point = _old_point(root, *space)
+        left = sum(len(access.index_at(point).divisions) for access in root.accesses)
+        if left < sum(len(index.divisions) for index in indices) and keeps_pin(root, space[0]):
+            reshape(root, *space)
+            return root
     return None
+
+
+def splits(indices: Iterable[Index], rank: int) -> Iterator[tuple[int, tuple[int, int]]]:
+    """The axes that the indices divide, each with the two extents that might end a division."""
+    names = {tile.dimension(axis): axis for axis in range(rank)}
+    for division in (division for index in indices for division in index.divisions):
+        for atom, factor in division.dividend.terms.items():
+            if isinstance(atom, Variable) and atom.name in names:
+                inner = division.divisor // math.gcd(division.divisor, factor)
+                if inner < atom.extent and atom.extent % inner == 0:
+                    yield names[str(atom.name)], (atom.extent // inner, inner)
 
 
 @RULES.rule(m.op(tile.Stage))
@@ -112,15 +128,15 @@ def drop_copy(root: tile.Map) -> ir.Value | None:
     return load.source if is_copy and load.source.type is root.outputs[0].type else None
 
 
-def _flatten_contraction(stage: tile.Reduce) -> None:
+def _flatten_contraction(stage: tile.Stage) -> None:
     """Makes one long side of a matrix from several, such as the pixels of a convolution.
 
     That costs divisions, but outside the inner loop.
     """
-    while contraction := contraction_of(stage):
+    while contraction := matmul_of(stage):
         if contraction.row - 1 in contraction.rows:
             axis = contraction.row
-        elif contraction.column - 1 in contraction.columns and stage.shape[-1] < SHORT_ROW:
+        elif contraction.column - 1 in contraction.columns and stage.shape[-1] < tuning.SHORT_ROW:
             axis = contraction.column
         else:
             return

@@ -1,56 +1,49 @@
-"""Cuts serial work that is too long for one worker."""
+"""Splits serial work that is too long for one worker."""
 
 import math
 
 from terrazzo import ir
-from terrazzo.artifact import Target
 from terrazzo.dialects import arith, tile
-from terrazzo.passes.target import target_of
-from terrazzo.rewrite import RuleSet, m, rewrite_greedily
+from terrazzo.dialects.tile.schedules import Streamed, Transposed
+from terrazzo.dialects.tile.structure import monoids_of
+from terrazzo.rewrite import RuleSet, m
 from terrazzo.support.index import Index, unflatten, variable
 from terrazzo.support.numbers import ceil_div
-from terrazzo.tiling import spaces
-from terrazzo.tiling.blocks import choose_block
-from terrazzo.tiling.families import family_of
-from terrazzo.tiling.structure import contraction_of, monoids_of
-
-# Rounding errors grow with the length of a chain of sums.
-LONGEST_CHAIN = 4096
-# The partial results are written and read again, which a part must be long enough to repay.
-SHORTEST_PART = 128
+from terrazzo.tiling import spaces, tuning
+from terrazzo.tiling.costs import matmul_of
+from terrazzo.tiling.families import Family, family_of
 
 RULES = RuleSet()
 
 
 def split_reductions(module: ir.Operation) -> None:
-    """Cuts long reductions into parts that run side by side, and long updates into turns."""
-    if any(stage.over for stage in module.find(tile.Stage)):
-        rewrite_greedily(module, spaces.RULES + RULES)
+    """Splits long reductions into parts that run side by side, and long updates into launches."""
+    if any(stage.over for stage in spaces.free_stages(module)):
+        spaces.rewrite_free_stages(module, spaces.RULES + RULES)
     spaces.simplify_spaces(module)
 
 
-def _longest_part(stage: tile.Reduce, target: Target) -> int:
-    block, depth = choose_block(stage, stage.extents, target), math.prod(stage.over)
-    steps = block.steps(len(stage.extents))
-    points, chains = math.prod(steps[: len(stage.shape)]), math.prod(steps[len(stage.shape) :])
-    family = family_of(target)
-    if block.span:
-        longest = 4 * LONGEST_CHAIN  # Each slab has a chain of its own.
-        points = min(block.span * (1 if block.row is None else stage.shape[block.row]), stage.size)
-    elif contraction_of(stage):
-        longest = family.longest_loop  # A CPU sums in slabs, and so has shorter chains than this.
+def _longest_part(stage: tile.Reduce, family: Family) -> int:
+    schedule, depth, target = family.expected(stage), math.prod(stage.over), family.target
+    sizes, contraction = family.granule(stage, schedule), matmul_of(stage)
+    points, chains = math.prod(sizes[: len(stage.shape)]), math.prod(sizes[len(stage.shape) :])
+    if isinstance(schedule, Streamed):
+        longest = 4 * tuning.LONGEST_CHAIN  # Each slab has a chain of its own.
+        height = stage.shape[contraction.row] if contraction else 1
+        points = min(schedule.span * height, stage.size)
+    elif contraction:
+        longest = family.granularity.longest_sum  # A CPU sums in slabs, which are shorter chains.
     else:
-        longest = LONGEST_CHAIN * (1 if block.transposes else chains)
+        longest = tuning.LONGEST_CHAIN * (1 if isinstance(schedule, Transposed) else chains)
         longest //= 4 if depth > longest else 1  # Once there are parts, more cost little.
         points = min(max(points, target.threads // chains), stage.size)
     wanted_parts = ceil_div(2 * target.workers, ceil_div(stage.size, points))
-    shared = max(
-        ceil_div(depth, wanted_parts), ceil_div(family.smallest_part, points), SHORTEST_PART
-    )
+    least = max(ceil_div(family.granularity.smallest_part, points), tuning.SHORTEST_PART)
+    shared = max(ceil_div(depth, wanted_parts), least)
     return min(longest, shared if 4 * shared <= depth else depth)
 
 
-def _cut(over: tuple[int, ...], longest: int) -> tuple[int, int]:
+def _boundary(over: tuple[int, ...], longest: int) -> tuple[int, int]:
     """The dimension at which a part ends, and how much of that dimension a part takes."""
     axis = next(a for a in range(len(over)) if math.prod(over[a + 1 :]) <= longest)
     most = min(longest // math.prod(over[axis + 1 :]), over[axis])
@@ -60,11 +53,11 @@ def _cut(over: tuple[int, ...], longest: int) -> tuple[int, int]:
 
 @RULES.rule(m.op(tile.Reduce))
 def split_reduction(root: tile.Reduce) -> ir.Operation | None:
-    """Each part is a run of the points, and the parts are combined in order."""
-    longest = _longest_part(root, target_of(root))
+    """Split-K: each part is a run of the points, and the parts are combined in order."""
+    longest = _longest_part(root, family_of(root))
     if math.prod(root.over) <= longest:
         return None
-    axis, size = _cut(root.over, longest)
+    axis, size = _boundary(root.over, longest)
     parts = (*root.over[:axis], ceil_div(root.over[axis], size))
     partial = _partial_results(root, parts, size)
     point = tile.dimensions([root.size, math.prod(parts)])
@@ -121,20 +114,19 @@ def _skip_outside(stage: tile.Reduce, index: Index, extent: int) -> None:
 
 @RULES.rule(m.op(tile.Update))
 def split_update(root: tile.Update) -> list[ir.Value] | None:
-    """Each turn reads where it starts from a tensor, so that the turns share one kernel."""
-    depth, target = math.prod(root.over), target_of(root)
-    longest = family_of(target).longest_loop
-    if target.kind == "cpu" or depth <= longest:
+    """Each part reads where it starts from a tensor, so that the parts share one kernel."""
+    depth, longest = math.prod(root.over), family_of(root).longest_update
+    if longest is None or depth <= longest:
         return None
     if depth >= 2**31:
         raise root.error("has more updates than the 32-bit indices of a shader can count")
     targets = list(root.targets)
     for start in range(0, depth, longest):
-        turn = root.clone()
-        turn.operands = targets
+        part = root.clone()
+        part.operands = targets
         first = arith.constant(start, tile.flat_tensor(1, ir.i32))
-        _narrow_update(ir.insert(turn), first, min(longest, depth - start))
-        targets = list(turn.outputs)
+        _narrow_update(ir.insert(part), first, min(longest, depth - start))
+        targets = list(part.outputs)
     return targets
 
 

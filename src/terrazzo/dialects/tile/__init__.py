@@ -14,16 +14,35 @@ from terrazzo.dialects.tile.accesses import (
     dimension,
     dimensions,
 )
-from terrazzo.dialects.tile.kernels import Flag, Kernel, Launch, Return, stays_in_tile
+from terrazzo.dialects.tile.control import (
+    Branch,
+    Control,
+    Loop,
+    is_in_kernel,
+    loops_in,
+    nested_ops,
+    stages_in,
+)
+from terrazzo.dialects.tile.kernels import (
+    Flag,
+    Kernel,
+    Launch,
+    Return,
+    stays_in_tile,
+    writes_own_places,
+)
 from terrazzo.dialects.tile.stages import Map, Reduce, Stage, Update, flat_tensor
 
 __all__ = [
     "Access",
+    "Branch",
+    "Control",
     "Flag",
     "IndexValue",
     "Kernel",
     "Launch",
     "Load",
+    "Loop",
     "Map",
     "Place",
     "Reduce",
@@ -35,5 +54,10 @@ __all__ = [
     "dimension",
     "dimensions",
     "flat_tensor",
+    "is_in_kernel",
+    "loops_in",
+    "nested_ops",
+    "stages_in",
     "stays_in_tile",
+    "writes_own_places",
 ]

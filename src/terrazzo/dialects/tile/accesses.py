@@ -93,7 +93,7 @@ class Within(Access, name="tile.within", traits=(Trait.READ_ONLY,)):
 
 
 class Yield(Op, name="tile.yield", traits=(Trait.TERMINATOR,)):
-    """Gives scalars to the stage around it."""
+    """Gives scalars to the stage around it, or tensors to the loop or the branch."""
 
     values = Operands()
     syntax = "$values attr-dict `:` type($values)"

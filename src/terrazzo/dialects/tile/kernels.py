@@ -2,15 +2,26 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from terrazzo import ir
 from terrazzo.define import Attr, Op, Operand, Operands, Result, Results, kinds
 from terrazzo.define.functions import Function
-from terrazzo.dialects.tile.accesses import FLAT_TENSOR, dimension
+from terrazzo.dialects.tile.accesses import FLAT_TENSOR, dimension, dimensions
+from terrazzo.dialects.tile.control import Control, Loop, loops_in, nested_ops, stages_in
+from terrazzo.dialects.tile.legality import schedule_fault
 from terrazzo.dialects.tile.stages import Stage, Update, flat_tensor
+from terrazzo.dialects.tile.structure import dependences
 from terrazzo.ir import Trait
-from terrazzo.support.index import Index, strides
+from terrazzo.support.index import Index, flatten, strides
+from terrazzo.support.numbers import ceil_div
 from terrazzo.text import Parser, Printer
+
+_MODIFIERS: dict[str, kinds.Kind[Any]] = {
+    "grid": kinds.I64_ARRAY,
+    "tile": kinds.I64_ARRAY,
+    "budget": kinds.I64,
+}
 
 
 def stays_in_tile(offset: Index, size: int, grid: Sequence[int]) -> bool:
@@ -26,36 +37,92 @@ def stays_in_tile(offset: Index, size: int, grid: Sequence[int]) -> bool:
     return share == size or offset.is_within(share)
 
 
-class Kernel(Function, name="tile.kernel"):
-    """A sequence of stages whose shapes all begin with `grid`.
+def writes_own_places(update: Update) -> bool:
+    """Whether the update replaces one whole row of a stack, as a scan does with its outputs.
 
-    A stage reads an earlier one's result only at its own point of the grid. So the grid can be cut
-    into tiles of any shape, and each can go through all the stages without waiting for another.
+    Then each point has places of its own, whichever row each iteration of a loop writes.
+    """
+    point, varying = dimensions(update.shape), dependences(update)
+    if not update.may_repeat or any(varying[symbol] for symbol in update.place.symbols):
+        return False
+    row = update.place.index_at(point) - flatten(point, update.shape)
+    is_uniform = all(isinstance(variable.name, ir.Value) for variable in row.variables)
+    return is_uniform and row % update.size == Index()
+
+
+class Kernel(Function, name="tile.kernel"):
+    """A sequence of stages whose shapes all begin with `grid`, and of loops over such stages.
+
+    A stage reads an earlier one's result only at its own point of the grid. So the grid can be
+    split into tiles of any shape, and each can go through all the stages without waiting for
+    another. A stage of one point is uniform: every tile runs it, and may read it.
     """
 
     grid = Attr(kinds.I64_ARRAY)
     tile = Attr(kinds.I64_ARRAY, default=None)
+    # With this, a tile suspends its loops after about so many iterations of all the loops that it
+    # is lowered to, and the host launches the kernel again until every tile has finished.
+    budget = Attr(kinds.I64, default=None)
+
+    @property
+    def ops(self) -> list[ir.Operation]:
+        return list(self.body)[:-1]
 
     @property
     def stages(self) -> list[Stage]:
-        return [op for op in self.body if isinstance(op, Stage)]
+        """Those in its loops too."""
+        return stages_in(self.body)
+
+    @property
+    def tiled_stages(self) -> list[Stage]:
+        return [stage for stage in self.stages if not self.is_uniform(stage.size)]
+
+    @property
+    def tile_counts(self) -> list[int]:
+        """How many tiles there are along each axis."""
+        assert self.tile is not None
+        return list(map(ceil_div, self.grid, self.tile))
+
+    @property
+    def has_loops(self) -> bool:
+        return any(isinstance(op, Control) for op in self.body)
+
+    @property
+    def may_overlap(self) -> bool:
+        """Whether two tiles may share points."""
+        return all(stage.may_repeat for stage in self.stages)
 
     @property
     def in_place(self) -> dict[int, int]:
-        """For each result that is an update of an argument, that argument's position."""
-        returned = enumerate(self.body.terminator.operands)
-        return {i: v.op.targets[v.index].index for i, v in returned if isinstance(v.op, Update)}
+        """For each result that is made in the buffer of an argument, that argument's position."""
+        positions = {}
+        for result, value in enumerate(self.body.terminator.operands):
+            while isinstance(value.op, Update | Loop):
+                value = value.op.operands[value.index]
+            if value.op is None:
+                positions[result] = value.index
+        return positions
+
+    def is_uniform(self, size: int) -> bool:
+        """Whether a stage or a tensor of this size is one for all the tiles."""
+        return size == 1 < math.prod(self.grid)
+
+    def extents_of(self, stage: Stage) -> tuple[int, ...]:
+        """The part of a stage's space that one tile has."""
+        if self.tile is None or self.is_uniform(stage.size):
+            return stage.extents
+        return self.tile + stage.extents[len(self.tile) :]
 
     @classmethod
     def parse_modifiers(cls, parser: Parser) -> dict[str, ir.Attribute]:
-        words = filter(parser.accept, ("grid", "tile"))
-        return {word: kinds.I64_ARRAY.wrap(kinds.I64_ARRAY.parse(parser)) for word in words}
+        words = filter(parser.accept, _MODIFIERS)
+        return {word: _MODIFIERS[word].wrap(_MODIFIERS[word].parse(parser)) for word in words}
 
     def print_modifiers(self, printer: Printer) -> Sequence[str]:
-        printer.write(f" grid {list(self.grid)}")
-        if self.tile is not None:
-            printer.write(f" tile {list(self.tile)}")
-        return "grid", "tile"
+        for word, kind in _MODIFIERS.items():
+            if (value := getattr(self, word)) is not None:
+                printer.write(f" {word} {kind.text(value)}")
+        return list(_MODIFIERS)
 
     def verify(self) -> None:
         super().verify()
@@ -63,31 +130,58 @@ class Kernel(Function, name="tile.kernel"):
             raise self.error("needs one block, which ends in 'tile.return'")
         if not all(map(FLAT_TENSOR.test, self.function_type.inputs)):
             raise self.error("takes only flat tensors")
-        if not self.stages or len(self.stages) != len(list(self.body)) - 1:
-            raise self.error("holds stages, and nothing else")
-        for stage in self.stages:
-            self._check_stage(stage)
+        if not self.tiled_stages or not all(isinstance(op, Stage | Control) for op in self.ops):
+            raise self.error("holds stages and loops, and nothing else")
+        if self.budget is not None and not (self.has_loops and 0 < self.budget < 2**30):
+            raise self.error("needs a loop for its budget, and that to be positive and below 2^30")
         if self.tile is not None:
             self._check_tile(self.tile)
+        for op in self.ops:
+            if isinstance(op, Update | Loop) and not all(v.has_one_use for v in op.operands):
+                raise op.error("needs targets that nothing else in the kernel uses")
+        for op in nested_ops(self.ops):
+            if isinstance(op, Stage):
+                self._check_stage(op)
+            elif isinstance(op, Control):
+                self._check_control(op)
+
+    def check_schedule(self, stage: Stage) -> None:
+        schedule = stage.schedule
+        if schedule and (fault := schedule_fault(stage, schedule, self.extents_of(stage))):
+            raise stage.error(f"has the schedule {schedule}, which needs {fault}")
 
     def _check_stage(self, stage: Stage) -> None:
-        if stage.shape[: len(self.grid)] != self.grid:
+        is_uniform = self.is_uniform(stage.size)
+        if stage.shape[: len(self.grid)] != self.grid and not is_uniform:
             raise stage.error(f"needs its shape to begin with the grid, {list(self.grid)}")
-        if isinstance(stage, Update) and len(self.stages) > 1:
-            raise stage.error("needs a kernel of its own")
-        if not all(target.has_one_use for target in stage.operands):
-            raise stage.error("needs targets that nothing else in the kernel uses")
+        if isinstance(stage, Update) and self.grid and self.ops != [stage]:
+            is_stack = stage.parent is not self.body and not is_uniform and writes_own_places(stage)
+            if not is_stack:
+                raise stage.error("needs a kernel of its own")
         indices = stage.indices()
         for load in stage.loads:
-            is_local = load.source.op is not None
-            if is_local and not stays_in_tile(indices[load], load.source.shaped.size, self.grid):
+            size, is_argument = load.source.shaped.size, load.source in self.body.arguments
+            if is_argument or size == 1:
+                continue
+            if is_uniform or not stays_in_tile(indices[load], size, self.grid):
                 raise load.error("reads what another tile may compute")
+        self.check_schedule(stage)
+
+    def _check_control(self, op: Control) -> None:
+        """Lavapipe counts the iterations of neighbouring tiles together, so they keep in step."""
+        if op.flag.shaped.size == 1:
+            return
+        if op.flag in self.body.arguments or any(v.shaped.size == 1 for v in op.results):
+            raise op.error("needs a flag of one element, or to make its own and nothing uniform")
+        is_outermost = isinstance(op, Loop) and op.parent is self.body
+        if loops_in([op]) and not is_outermost:
+            raise op.error("needs a flag of one element, since it holds or is an inner loop")
 
     def _check_tile(self, tile: Sequence[int]) -> None:
         pairs = list(zip(tile, self.grid, strict=False))
         if len(tile) != len(self.grid) or not all(0 < size <= extent for size, extent in pairs):
             raise self.error(f"needs a tile that fits in its grid, {list(self.grid)}")
-        if not self.stages[0].may_repeat and any(extent % size for size, extent in pairs):
+        if not self.may_overlap and any(extent % size for size, extent in pairs):
             raise self.error("accumulates in place, and so needs a tile that divides its grid")
 
 

@@ -7,6 +7,7 @@ from typing import Self
 from terrazzo import ir
 from terrazzo.define import Attr, Body, Op, Operands, Region, Results, kinds
 from terrazzo.dialects.tile.accesses import FLAT_TENSOR, Access, Load, Place, Yield, dimensions
+from terrazzo.dialects.tile.schedules import SCHEDULE
 from terrazzo.ir import Trait
 from terrazzo.support.index import Index
 
@@ -25,6 +26,7 @@ class Stage(Op, traits=(Trait.PURE,)):
     over = Attr(kinds.I64_ARRAY, default=())
     # The tile of `shape` that the user asks for, if any.
     pin = Attr(kinds.I64_ARRAY, default=None)
+    schedule = Attr(SCHEDULE, default=None)
     outputs = Results(FLAT_TENSOR)
     body = Body()
 
@@ -76,6 +78,8 @@ class Stage(Op, traits=(Trait.PURE,)):
             len(self.pin) != len(self.shape) or min(self.pin, default=1) < 1
         ):
             raise self.error("needs its pin to have a positive size for each extent of its shape")
+        if self.schedule and not any(op.name == "tile.kernel" for op in self.ancestors()):
+            raise self.error("can have a schedule only inside a 'tile.kernel'")
         for access in self.accesses:
             rank = len(self.extents) if access.parent is self.body else 0
             if access.map.count("d") > rank:

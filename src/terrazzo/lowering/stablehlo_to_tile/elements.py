@@ -13,10 +13,7 @@ from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
 from terrazzo.lowering.scalars import scalar_form, signless
 from terrazzo.support.index import Index, flatten, unflatten, variable
-
-# Where stacked tensors take turns so often, reading them all at each point costs no more memory
-# traffic, and needs neither masks nor the divisions of an index that is out of range.
-WOVEN_RUN = 1024
+from terrazzo.tiling import tuning
 
 Position = Sequence[Index]
 
@@ -156,12 +153,12 @@ def _reverse(op: hlo.Reverse, position: Position, reader: Reader) -> ir.Value:
 @element.register
 def _concatenate(op: hlo.Concatenate, position: Position, reader: Reader) -> ir.Value:
     source, index, result = list(position), position[op.dimension], None
-    is_woven = math.prod(op.result.shaped.shape[op.dimension + 1 :]) <= WOVEN_RUN
+    is_interleaved = math.prod(op.result.shaped.shape[op.dimension + 1 :]) <= tuning.INTERLEAVED_RUN
     for input in op.inputs:
         size = input.shaped.shape[op.dimension]
         if index.high >= 0 and index.low < size:
             inside = within(index, size)
-            source[op.dimension] = Index() if size == 1 and is_woven else index
+            source[op.dimension] = Index() if size == 1 and is_interleaved else index
             value = reader.where(inside).read(input, source)
             result = arith.Select(inside, value, result).result if inside and result else value
         index -= size

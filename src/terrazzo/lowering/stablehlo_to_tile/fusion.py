@@ -16,9 +16,8 @@ from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.tiling.families import THREAD
-from terrazzo.tiling.grouping import LOAD_OPS
-from terrazzo.tiling.propagation import CUT, tile_of
+from terrazzo.tiling import tuning
+from terrazzo.tiling.propagation import BOUNDARY, tile_of
 
 # Each of these is a stage of its own.
 ROOTS = (
@@ -42,10 +41,6 @@ VIEWS = (
 # Reading is recursive, and each reshape can multiply the length of an index expression.
 MOST_DEPTH = 120
 RESHAPE_DEPTH = 30
-# Code generators take time that grows faster than a stage's length. So the program is divided
-# into pieces of about so many ops, and a stage reaches into only a few of them.
-PIECE_OPS, MOST_PIECES = 256, 2
-MOST_RESULTS = 8
 
 
 @dataclass(eq=False)
@@ -107,7 +102,7 @@ class _Planner:
         if earlier := self._readings.get(value):
             roots, depth = reading.roots | earlier.roots, max(reading.depth, earlier.depth)
             repeats = reading.repeats or earlier.repeats
-            if reading.path == earlier.path and len(roots) <= MOST_RESULTS:
+            if reading.path == earlier.path and len(roots) <= tuning.MOST_MAP_RESULTS:
                 reading = _Reading(roots, reading.path, repeats, depth)
             else:
                 reading = _Reading(frozenset(), None, repeats, depth)
@@ -123,7 +118,7 @@ class _Planner:
         stages = {self.stages[root] for root in roots}
         if depth > MOST_DEPTH:
             for stage in stages:
-                stage.may_merge = False  # That would undo the cut.
+                stage.may_merge = False  # That would undo the split.
             return False
         if _is_view(op):
             return True
@@ -140,13 +135,13 @@ class _Planner:
         if stage.ops[0].parent is not op.parent or loses_tile:
             return False
         stage.pieces += op in self._ends
-        return op not in self._ends or stage.pieces <= MOST_PIECES
+        return op not in self._ends or stage.pieces <= tuning.MOST_PIECES
 
     def _merge(self, stages: set[_Stage], shared: ir.Operation) -> bool:
         """Makes one stage of several, unless something needs the first before the last can run."""
         ops = sorted((op for stage in stages for op in stage.ops), key=self._times.__getitem__)
         merged = _Stage(ops, sum(stage.pieces for stage in stages), may_merge=True)
-        if len(ops) > MOST_RESULTS or merged.pieces > MOST_PIECES:
+        if len(ops) > tuning.MOST_MAP_RESULTS or merged.pieces > tuning.MOST_PIECES:
             return False
         if not all(stage.may_merge and stage.ops[0].parent is shared.parent for stage in stages):
             return False
@@ -170,8 +165,10 @@ def _ends_of_pieces(ops: Iterable[ir.Operation]) -> set[ir.Operation]:
     ends, shares = set(), dict[ir.Value, float]()
     for op in ops:
         if len(op.results) == 1 and op.results[0].users and not isinstance(op, ROOTS):
-            weight = 1 + sum(shares.get(v) or LOAD_OPS / len(v.users) for v in set(op.operands))
-            if weight > PIECE_OPS and not _is_view(op):
+            weight = 1 + sum(
+                shares.get(v) or tuning.LOAD_OPS / len(v.users) for v in set(op.operands)
+            )
+            if weight > tuning.PIECE_OPS and not _is_view(op):
                 ends.add(op)
             else:
                 shares[op.results[0]] = weight / len(op.results[0].users)
@@ -220,7 +217,7 @@ def _always_stored(op: ir.Operation) -> list[ir.Value]:
         # An update that was computed from its target as it went would need a copy of all of that.
         is_read = any(not target.has_one_use for target in targets)
         return [*targets, *(u for u in updates if is_read and ir.constant_of(u) is None)]
-    if CUT in op.attributes:
+    if BOUNDARY in op.attributes:
         return list(op.operands)
     if isinstance(op, hlo.Concatenate):
         return [value for value in op.inputs if isinstance(value.op, hlo.Concatenate)]
@@ -268,7 +265,7 @@ def _repeats(op: ir.Operation, position: int) -> bool:
             return True
         case hlo.Scatter():
             # Its points follow one another, so indices are better computed first, in vectors.
-            is_serial = position == len(op.inputs) and operand.size > THREAD.little_work
+            is_serial = position == len(op.inputs) and operand.size > tuning.THREAD.little_work
             is_shared = operand.size < op.updates[0].shaped.size
             return is_serial or (is_shared and not _has_one_window(op, position))
         case hlo.DynamicUpdateSlice():

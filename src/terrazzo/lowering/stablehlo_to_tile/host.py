@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from terrazzo import ir
 from terrazzo.dialects import arith, func, scf, tile
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.counted_loops import TURNS, count_turns
 from terrazzo.lowering.entry import SIGNATURE, check_sizes, check_types, main_function
 from terrazzo.lowering.stablehlo_to_tile import phases, prepare
 from terrazzo.lowering.stablehlo_to_tile.fusion import ROOTS, plan_stages
 from terrazzo.lowering.stablehlo_to_tile.stages import build_map, build_stage, flat_types
 from terrazzo.rewrite import rewrite_greedily
 from terrazzo.tiling.propagation import rederive_tiles, tile_of
+from terrazzo.tiling.trip_counts import TRIP_COUNT, trip_count
 
 
 def convert_stablehlo_to_tile(module: ir.Operation) -> None:
@@ -71,8 +71,8 @@ class _Converter:
 
     def _convert_while(self, op: hlo.While) -> scf.While:
         loop = scf.While([self._tensors[value] for value in op.inputs])
-        if (turns := count_turns(op)) is not None and turns < 2**63:
-            loop.attributes[TURNS] = ir.IntegerAttr(turns, ir.i64)
+        if (count := trip_count(op)) is not None and count < 2**63:
+            loop.attributes[TRIP_COUNT] = ir.IntegerAttr(count, ir.i64)
         with ir.at_end(loop.before):
             [flag] = self.convert(op.cond, loop.before.arguments)
             scf.Condition(tile.Flag(flag).result, loop.before.arguments)

@@ -6,9 +6,7 @@ from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.rewrite import RuleSet, m
 from terrazzo.tensor import Tensor, concatenate, wrap
-
-# A fused concatenate tests every operand at every point, so wide ones are made in steps.
-WIDEST_CONCATENATE = 8
+from terrazzo.tiling import tuning
 
 RULES = RuleSet()
 
@@ -62,7 +60,7 @@ def swap_transposed_product(root: hlo.Transpose, dot: hlo.DotGeneral) -> ir.Oper
 
 @RULES.rule(m.op(hlo.Concatenate))
 def narrow_concatenate(root: hlo.Concatenate) -> ir.Value | None:
-    inputs, width = root.inputs, WIDEST_CONCATENATE
+    inputs, width = root.inputs, tuning.WIDEST_CONCATENATE
     if len(inputs) <= width:
         return None
     groups = (inputs[start : start + width] for start in range(0, len(inputs), width))

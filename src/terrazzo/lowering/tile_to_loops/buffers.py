@@ -7,9 +7,7 @@ from functools import partial
 from terrazzo import ir
 from terrazzo.dialects import arith, memref, vector
 from terrazzo.lowering.tile_to_loops.nest import LANE, Nest, split_lanes
-from terrazzo.support.index import UNBOUNDED, Index, variable
-
-CACHE_LINE = 64
+from terrazzo.support.index import Index, largest_part, variable
 
 
 def buffer_type(tensor: ir.Type) -> ir.MemRefType:
@@ -20,13 +18,6 @@ def buffer_type(tensor: ir.Type) -> ir.MemRefType:
 
 def in_lanes(element: ir.Type, lanes: int) -> ir.Type:
     return ir.VectorType((lanes,), element) if lanes > 1 else element
-
-
-def largest_part(index: Index) -> int:
-    """How large the numbers get while an index is computed, apart from its symbols."""
-    known = index.substitute(lambda v: variable(v.name, v.extent % UNBOUNDED))
-    parts = [known, *(division.dividend for division in known.divisions)]
-    return max(part.high - min(part.low, 0) for part in parts)
 
 
 def lane_integers(index: Index, lanes: int, reach: int) -> ir.Type:
@@ -41,6 +32,9 @@ class Buffer:
     nest: Nest
     memory: ir.Value
     element: ir.Type
+    floor: int = (
+        0  # No load is hoisted to a lesser depth, where the memory may hold another tensor.
+    )
 
     def load(self, offset: Index, lanes: int, mask: ir.Value | None = None) -> ir.Value:
         """A scalar if the offset is the same in every lane. The tensor must be finished."""
@@ -58,7 +52,7 @@ class Buffer:
             if len(starts := _windows(places)) <= max(lanes // 4, 2):
                 return self._decoded(self._shuffled(base, places, starts))
         type = in_lanes(self.memory.shaped.element, lanes)
-        mask = nest.spread(mask or nest.constant(1, ir.i1), type)
+        mask = nest.broadcast(mask or nest.constant(1, ir.i1), type)
         rest = mask, nest.constant(0, type)
         if is_consecutive:
             return self._read(self._masked, nest.compute(base), *rest)
@@ -79,15 +73,18 @@ class Buffer:
 
     def _window(self, offset: ir.Value, lanes: int, readable: int) -> ir.Value:
         if readable >= lanes:
-            return self.nest.pure(self._plain, offset, lanes)
+            return self._hoisted(self._plain, offset, lanes)
         flags = ir.DenseElements.of(
             ir.VectorType((lanes,), ir.i1), [n < readable for n in range(lanes)]
         )
         zeros = self.nest.constant(0, in_lanes(self.memory.shaped.element, lanes))
-        return self.nest.pure(self._masked, offset, self.nest.pure(arith.Constant, flags), zeros)
+        return self._hoisted(self._masked, offset, self.nest.pure(arith.Constant, flags), zeros)
 
     def _read(self, build: Callable[..., ir.Operation], *arguments: object) -> ir.Value:
-        return self._decoded(self.nest.pure(build, *arguments))
+        return self._decoded(self._hoisted(build, *arguments))
+
+    def _hoisted(self, build: Callable[..., ir.Operation], *arguments: object) -> ir.Value:
+        return self.nest.pure(build, *arguments, floor=self.floor)
 
     def _plain(self, offset: ir.Value, lanes: int) -> ir.Operation:
         if lanes == 1:
@@ -112,7 +109,7 @@ class Buffer:
     def store(self, value: ir.Value, offset: Index, lanes: int) -> None:
         """Writes consecutive elements."""
         nest, type = self.nest, in_lanes(self.memory.shaped.element, lanes)
-        value = nest.spread(value, type)
+        value = nest.broadcast(value, type)
         if self.element is ir.i1:
             value = nest.pure(arith.ExtUI, value, type)
         kind = vector.Store if lanes > 1 else memref.Store
@@ -126,7 +123,7 @@ class Buffer:
     def load_square(self, corner: Index, stride: int, side: int) -> list[ir.Value]:
         """Vectors of elements that are `stride` apart, starting at each of `side` neighbours."""
         starts = (self.nest.compute(corner + line * stride) for line in range(side))
-        lines = [self.nest.pure(self._plain, start, side) for start in starts]
+        lines = [self._hoisted(self._plain, start, side) for start in starts]
         return [self._decoded(line) for line in _transposed(self.nest, lines)]
 
 

@@ -1,60 +1,42 @@
-"""The loops of a contraction: a block of sums stays in registers while the factors stream past.
-
-On the CPU, the right factor is first packed into panels. The left is mostly read where it is.
-"""
+"""The micro-kernel of a contraction: a block of sums stays in registers as the factors pass."""
 
 import math
 from collections.abc import Iterator
 
 from terrazzo import ir
 from terrazzo.dialects import tile
+from terrazzo.dialects.tile.schedules import Packed, RegisterBlock
+from terrazzo.dialects.tile.structure import Contraction
 from terrazzo.lowering.tile_to_loops.panels import Panels, Strips
 from terrazzo.lowering.tile_to_loops.points import Point, StageCode
-from terrazzo.lowering.tile_to_loops.schedules import multiply_add, serial_points
+from terrazzo.lowering.tile_to_loops.reductions import multiply_add, serial_points
 from terrazzo.lowering.tile_to_loops.slabs import Slabs
 from terrazzo.support.index import flatten
-from terrazzo.tiling.splitting import LONGEST_CHAIN
-from terrazzo.tiling.structure import Contraction, lane_strides
-
-# With more rows in a tile, the time that packing waits for memory no longer shows.
-MOST_WAITING_ROWS = 512
-# A factor that is read for so few strips of rows is best read where it is.
-FEW_STRIPS = 4
 
 
-def schedule_contraction(code: StageCode, stage: tile.Reduce, contraction: Contraction) -> None:
-    if code.place.target.kind == "cpu" and _repays_packing(code, contraction):
-        _schedule_packed(code, stage, contraction)
-        return
+def lower_register_block(
+    code: StageCode, stage: tile.Reduce, contraction: Contraction, schedule: RegisterBlock
+) -> None:
     with code.blocks() as (corner, _):
         points = code.points(corner)
         totals = code.initial(stage) * len(points)
-        for step in serial_points(code, totals):
-            columns = [point.then(step) for point in points[: code.block.columns]]
+        for step in serial_points(code, totals, schedule.unroll):
+            columns = [point.then(step) for point in points[: code.block.vectors]]
             right = [code.evaluate([contraction.right], point)[0] for point in columns]
             _add_products(code, _left(code, contraction, points, step), right, totals)
         for point, total in zip(points, totals, strict=True):
             code.store([total], point)
 
 
-def _repays_packing(code: StageCode, contraction: Contraction) -> bool:
-    """Packing also cuts a deep sum into slabs, and does once what the right factor computes."""
-    load, block = contraction.right.op, code.block
-    if not isinstance(load, tile.Load) or load.mask or math.prod(code.stage.over) > LONGEST_CHAIN:
-        return True
-    strides = lane_strides(code.stage)[load]
-    is_read_often = code.shape[contraction.row] > FEW_STRIPS * block.rows
-    return strides[contraction.column] != 1 or (is_read_often and strides[-1] != block.width)
-
-
-def _schedule_packed(code: StageCode, stage: tile.Reduce, contraction: Contraction) -> None:
-    panels = Panels(code, contraction)
-    slabs, strips = Slabs(code, stage, panels.width, panels.depth), None
-    if Strips.are_needed(code, contraction):
-        strips = Strips(code, contraction, panels.depth)
+def lower_packed(
+    code: StageCode, stage: tile.Reduce, contraction: Contraction, schedule: Packed
+) -> None:
+    panels = Panels(code, contraction, schedule)
+    slabs = Slabs(code, stage, panels.width, panels.depth)
+    strips = Strips(code, contraction, panels.depth) if schedule.packs_left else None
     for step in slabs.steps([panels.pack, strips.pack] if strips else [panels.pack]):
         strip, panel, *at = step.within
-        if code.shape[contraction.row] <= MOST_WAITING_ROWS:
+        if schedule.prefetch:
             progress = flatten(step.within, slabs.space)
             panels.prefetch(*slabs.following(step.slab), progress, math.prod(slabs.space))
         left = (
@@ -66,7 +48,7 @@ def _schedule_packed(code: StageCode, stage: tile.Reduce, contraction: Contracti
 def _left(
     code: StageCode, contraction: Contraction, points: list[Point], step: Point
 ) -> Iterator[ir.Value]:
-    for point in points[:: code.block.columns]:
+    for point in points[:: code.block.vectors]:
         yield from code.evaluate([contraction.left], point.then(step))
 
 

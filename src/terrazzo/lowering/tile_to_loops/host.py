@@ -2,38 +2,48 @@
 
 from terrazzo import ir
 from terrazzo.dialects import arith, func, gpu, memref, scf, tile
-from terrazzo.lowering.counted_loops import TURNS
 from terrazzo.lowering.entry import ENTRY, SIGNATURE, main_function
 from terrazzo.lowering.tile_to_loops.buffers import buffer_type
-from terrazzo.lowering.tile_to_loops.kernels import Launchable, lower_kernel
+from terrazzo.lowering.tile_to_loops.kernels import Launchable, lower_clearing, lower_kernel
 from terrazzo.lowering.tile_to_loops.memory import MemoryPlan
-from terrazzo.passes.target import target_of
+from terrazzo.tiling.families import family_of
+from terrazzo.tiling.trip_counts import TRIP_COUNT
 
 KERNELS = "kernels"
-# About how many launches of a counted loop a Vulkan device gets at once.
-BATCH = 128
 
 
 def convert_tile_to_loops(module: ir.Operation) -> None:
-    """Plans memory, and schedules each kernel as loops for the target.
+    """Plans memory, and writes out each stage as the loops that its schedule says.
 
-    It needs copies inserted, and tiles chosen.
+    It needs copies inserted, and schedules chosen.
     """
-    main, tables, block = main_function(module), ir.SymbolTables(), module.regions[0].block
-    old_ops, target = list(block), target_of(module)
+    main, block = main_function(module), module.regions[0].block
+    old_ops, family = list(block), family_of(module)
     with ir.at_end(block, main.location):
         device = gpu.Module(KERNELS, ir.Block())
     with ir.at_end(device.body):
-        kernels = {k.sym_name: lower_kernel(k, target) for k in module.find(tile.Kernel)}
-    _HostBuilder(main, MemoryPlan(main, tables), kernels).build()
+        kernels = {k.sym_name: lower_kernel(k, family) for k in module.find(tile.Kernel)}
+        sizes = sorted(
+            {n for k in kernels.values() if k.is_resumable for n in (1, k.frames[0].size)}
+        )
+        clearings = {size: lower_clearing(size, family) for size in sizes}
+    plan = MemoryPlan(main, {name: kernel.frames for name, kernel in kernels.items()})
+    _HostBuilder(main, plan, kernels, clearings).build()
     for op in old_ops:
         op.erase()
     module.attributes["gpu.container_module"] = ir.UnitAttr()
 
 
 class _HostBuilder:
-    def __init__(self, old: func.Func, plan: MemoryPlan, kernels: dict[str, Launchable]) -> None:
+    def __init__(
+        self,
+        old: func.Func,
+        plan: MemoryPlan,
+        kernels: dict[str, Launchable],
+        clearings: dict[int, Launchable],
+    ) -> None:
         self._old, self._plan, self._kernels = old, plan, kernels
+        self._clearings = clearings  # The kernels that write so many words of zeros.
         signature = old.function_type
         types = [buffer_type(type) for type in signature.inputs + signature.results]
         self._body = ir.Block([*types, ir.MemRefType((plan.workspace_bytes,), ir.i8)])
@@ -73,21 +83,45 @@ class _HostBuilder:
                     raise op.error("cannot be in the host function; form-kernels outlines stages")
 
     def _launch(self, op: tile.Launch) -> None:
-        kernel = self._kernels[op.kernel]
+        kernel, frames = self._kernels[op.kernel], self._plan.frames[op]
         tensors = [*op.arguments, *(op.outputs[position] for position in kernel.new_results)]
-        grid, block = ([*map(self._number, sizes)] for sizes in (kernel.grid, kernel.block))
-        gpu.LaunchFunc(
-            ir.SymbolRef((KERNELS, op.kernel)), grid, block, [*map(self._buffer, tensors)]
+        buffers = [*map(self._buffer, tensors)]
+        buffers += map(self._view, (frame.offset for frame in frames), kernel.frames)
+        if kernel.is_resumable:
+            self._launch_until_finished(kernel, buffers, frames[0].offset)
+        else:
+            self._dispatch(kernel, buffers)
+
+    def _launch_until_finished(
+        self, kernel: Launchable, buffers: list[ir.Value], status: int
+    ) -> None:
+        """A tile that suspends its loops sets the first word of the kernel's status."""
+        self._clear(status, kernel.frames[0].size)
+        loop = scf.While()
+        with ir.at_end(loop.before):
+            self._dispatch(kernel, buffers)
+            scf.Condition(self._is_set(self._view(status, ir.MemRefType((1,), ir.i8))), [])
+        with ir.at_end(loop.after):
+            self._clear(status, 1)
+            scf.Yield([])
+
+    def _clear(self, offset: int, words: int) -> None:
+        self._dispatch(
+            self._clearings[words], [self._view(offset, ir.MemRefType((words,), ir.i32))]
         )
 
+    def _dispatch(self, kernel: Launchable, buffers: list[ir.Value]) -> None:
+        grid, block = ([*map(self._number, sizes)] for sizes in (kernel.grid, kernel.block))
+        gpu.LaunchFunc(ir.SymbolRef((KERNELS, kernel.name)), grid, block, buffers)
+
     def _loop(self, op: scf.While) -> None:
-        turns, batch = op.attributes.get(TURNS), 1
-        if isinstance(turns, ir.IntegerAttr):
-            batch = _turns_at_once(op)
-            # What a loop carries stays in its buffers, so turns can as well be taken before it.
-            for _ in range(turns.value % batch):
+        count, batch = op.attributes.get(TRIP_COUNT), 1
+        if isinstance(count, ir.IntegerAttr):
+            batch = self._unrolling(op)
+            # What a loop carries stays in its buffers, so iterations can as well run before it.
+            for _ in range(count.value % batch):
                 self._convert(op.after)
-            if turns.value < batch:
+            if count.value < batch:
                 return
         loop = scf.While()
         with ir.at_end(loop.before):
@@ -97,6 +131,14 @@ class _HostBuilder:
             for _ in range(batch):
                 self._convert(op.after)
             scf.Yield([])
+
+    def _unrolling(self, loop: scf.While) -> int:
+        """Each look at the condition costs Vulkan a round trip to the device."""
+        body = list(loop.after)
+        launched = (self._kernels[op.kernel] for op in body if isinstance(op, tile.Launch))
+        if any(op.regions for op in body) or any(kernel.is_resumable for kernel in launched):
+            return 1
+        return max(family_of(loop).launches_per_trip // len(body), 1)
 
     def _branch(self, op: scf.If) -> None:
         branch = scf.If(self._flag(op), has_else=op.has_else)
@@ -111,8 +153,10 @@ class _HostBuilder:
         # The byte is read at the branch, and any op in between might have reused its memory.
         if not isinstance(flag, tile.Flag) or flag is not user.previous:
             raise user.error("needs its condition to come from a 'tile.flag' just before it")
-        byte = memref.Load(self._buffer(flag.source), [self._number(0)])
-        return arith.TruncI(byte.result, ir.i1).result
+        return self._is_set(self._buffer(flag.source))
+
+    def _is_set(self, byte: ir.Value) -> ir.Value:
+        return arith.TruncI(memref.Load(byte, [self._number(0)]).result, ir.i1).result
 
     def _number(self, number: int) -> ir.Value:
         if number not in self._numbers:
@@ -123,15 +167,18 @@ class _HostBuilder:
     def _buffer(self, tensor: ir.Value) -> ir.Value:
         if tensor in self._buffers:
             return self._buffers[tensor]
-        life, type = self._plan.lifetime_of(tensor), buffer_type(tensor.type)
-        if life.result is not None:
-            return self._results[life.result]
-        if (life.offset, type) not in self._views:
-            offset = self._number(life.offset)
+        allocation = self._plan.allocation_of(tensor)
+        if allocation.result is not None:
+            return self._results[allocation.result]
+        return self._view(allocation.offset, buffer_type(tensor.type))
+
+    def _view(self, offset: int, type: ir.MemRefType) -> ir.Value:
+        if (offset, type) not in self._views:
+            start = self._number(offset)
             with ir.at_end(self._body):
-                view = memref.View(self._body.arguments[-1], offset, type)
-            self._views[life.offset, type] = view.result
-        return self._views[life.offset, type]
+                view = memref.View(self._body.arguments[-1], start, type)
+            self._views[offset, type] = view.result
+        return self._views[offset, type]
 
     def _global(self, value: ir.DenseElements) -> ir.Value:
         if value not in self._globals:
@@ -144,11 +191,3 @@ class _HostBuilder:
             with ir.at_end(self._body):
                 self._globals[value] = memref.GetGlobal(name, type).result
         return self._globals[value]
-
-
-def _turns_at_once(loop: scf.While) -> int:
-    """Each look at the condition costs Vulkan a round trip to the device."""
-    body = list(loop.after)
-    if target_of(loop).kind != "vulkan" or any(op.regions for op in body):
-        return 1
-    return max(BATCH // len(body), 1)

@@ -1,21 +1,20 @@
 """Gives every tensor of the host function a place. Those that never live at once share memory."""
 
 from bisect import bisect
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
 from terrazzo import ir
 from terrazzo.artifact import ALIGNMENT
-from terrazzo.dialects import func, scf, tile
+from terrazzo.dialects import func, tile
 from terrazzo.support.index import UNBOUNDED
 from terrazzo.support.numbers import round_up
-from terrazzo.tiling.copies import taken_over
+from terrazzo.tiling.buffers import Lifetimes, bytes_of
 
 
 @dataclass(eq=False)
-class Lifetime:
-    """The tensors that follow one another in one buffer."""
-
+class Allocation:
     size: int
     start: int
     end: int
@@ -26,75 +25,38 @@ class Lifetime:
 class MemoryPlan:
     """It relies on the copies that `insert-copies` adds."""
 
-    def __init__(self, function: func.Func, tables: ir.SymbolTables) -> None:
-        self._tables = tables
-        self._leaders: dict[ir.Value, ir.Value] = {}
-        self._spans: dict[ir.Operation, tuple[int, int]] = {}
-        self._made: list[ir.Value] = []
-        self._clock = 0
-        self._visit(function.body)
-        self._lifetimes: dict[ir.Value, Lifetime] = {}
-        for value in self._made:
-            self._extend(value)
+    def __init__(self, function: func.Func, frames: Mapping[str, Sequence[ir.MemRefType]]) -> None:
+        """`frames` are the buffers that each kernel needs for itself, while it runs."""
+        self._lifetimes = lifetimes = Lifetimes(function.body, ir.SymbolTables())
+        self._tensors = {
+            life: Allocation(bytes_of(life.tensors[0]), life.start, life.end)
+            for life in lifetimes.all
+        }
+        self.frames = {
+            op: [Allocation(_bytes_in(type), *span) for type in frames[op.kernel]]
+            for op, span in lifetimes.spans.items()
+            if isinstance(op, tile.Launch)
+        }
         for position, value in enumerate(function.body.terminator.operands):
             if value.shaped.size:
-                self.lifetime_of(value).result = position
-        temporary = [life for life in self._lifetimes.values() if life.result is None]
+                self.allocation_of(value).result = position
+        temporary = [each for each in self._tensors.values() if each.result is None]
+        temporary += (frame for each in self.frames.values() for frame in each)
         self.workspace_bytes = assign_offsets(temporary)
 
-    def lifetime_of(self, value: ir.Value) -> Lifetime:
-        return self._lifetimes[self._leader(value)]
-
-    def _leader(self, value: ir.Value) -> ir.Value:
-        while (leader := self._leaders.get(value, value)) is not value:
-            self._leaders[value] = self._leaders.get(leader, leader)
-            value = leader
-        return value
-
-    def _share(self, first: ir.Value, *others: ir.Value) -> None:
-        for other in others if first.shaped.size else ():
-            self._leaders[self._leader(other)] = self._leader(first)
-
-    def _visit(self, block: ir.Block) -> None:
-        for op in block:
-            self._clock = start = self._clock + 1
-            for inner in (inner for region in op.regions for inner in region.blocks):
-                self._made += inner.arguments
-                self._visit(inner)
-                for values in zip(op.results, *_passed_through(inner), strict=True):
-                    self._share(*values)
-            self._spans[op] = start, self._clock
-            if isinstance(op, tile.Launch | scf.While | scf.If):
-                self._made += op.results
-            for position, result in taken_over(op, self._tables).items():
-                if result is not None:
-                    self._share(op.operands[position], result)
-
-    def _extend(self, value: ir.Value) -> None:
-        """A tensor that is used inside a loop lives until the loop ends."""
-        maker = value.op or value.owner.parent_op
-        assert maker is not None
-        start, end = self._spans[maker]
-        for user in value.users:
-            outermost = next(op for op in (user, *user.ancestors()) if op.parent is value.block)
-            end = max(end, self._spans[outermost][1])
-        size = value.shaped.size * ir.dtype_of(value.shaped.element).itemsize
-        life = self._lifetimes.setdefault(self._leader(value), Lifetime(size, start, end))
-        life.start, life.end = min(life.start, start), max(life.end, end)
+    def allocation_of(self, tensor: ir.Value) -> Allocation:
+        return self._tensors[self._lifetimes.of(tensor)]
 
 
-def _passed_through(block: ir.Block) -> list[list[ir.Value]]:
-    """The tensors that enter and leave a block of a loop or a branch."""
-    end = block.terminator
-    leaving = list(end.values if isinstance(end, scf.Condition) else end.operands)
-    return [leaving, block.arguments] if block.arguments else [leaving]
+def _bytes_in(buffer: ir.MemRefType) -> int:
+    return buffer.size * ir.dtype_of(buffer.element).itemsize
 
 
-def assign_offsets(lifetimes: list[Lifetime]) -> int:
+def assign_offsets(allocations: list[Allocation]) -> int:
     """Puts each in the first gap that it fits, and returns how many bytes all of them take."""
     gaps, total = [(0, UNBOUNDED)], 0  # The start and end of each, in order.
     live: list[tuple[int, int, int]] = []  # A heap of when each ends, and what it then frees.
-    for new in sorted(lifetimes, key=lambda life: (life.start, -life.size)):
+    for new in sorted(allocations, key=lambda each: (each.start, -each.size)):
         while live and live[0][0] < new.start:
             _add_gap(gaps, *heappop(live)[1:])
         if size := round_up(new.size, ALIGNMENT):

@@ -27,13 +27,24 @@ class Nest:
         self._trips = 1
         self.iterations = 0  # Of all the loops together, at most.
 
+    @property
+    def depth(self) -> int:
+        return len(self._blocks) - 1
+
     # --- Values ---
 
     def shared(
-        self, key: Hashable, operands: Sequence[ir.Value], build: Callable[[], ir.Value]
+        self,
+        key: Hashable,
+        operands: Sequence[ir.Value],
+        build: Callable[[], ir.Value],
+        floor: int = 0,
     ) -> ir.Value:
-        """The value for `key`. It is built once, in the outermost block that sees `operands`."""
-        depth = max([self._depths.get(operand, 0) for operand in operands], default=0)
+        """The value for `key`. It is built once, in the outermost block that sees `operands`.
+
+        That block is at least as deep as `floor`.
+        """
+        depth = max([floor, *[self._depths.get(operand, 0) for operand in operands]])
         known = self._known[depth]
         if key not in known:
             with ir.at_end(self._blocks[depth]):
@@ -41,10 +52,10 @@ class Nest:
             self._depths[value] = depth
         return known[key]
 
-    def pure(self, kind: Callable[..., ir.Operation], *arguments: Any) -> ir.Value:
+    def pure(self, kind: Callable[..., ir.Operation], *arguments: Any, floor: int = 0) -> ir.Value:
         """The result of an op that has no effects."""
         operands = [argument for argument in arguments if isinstance(argument, ir.Value)]
-        return self.shared((kind, arguments), operands, lambda: kind(*arguments).results[0])
+        return self.shared((kind, arguments), operands, lambda: kind(*arguments).results[0], floor)
 
     def here(self, kind: Callable[..., ir.Operation], *arguments: Any) -> Any:
         """Builds an op in the innermost block, and returns its result if it has one."""
@@ -54,11 +65,11 @@ class Nest:
         return results[0] if results else None
 
     def constant(self, number: float, type: ir.Type) -> ir.Value:
-        return self.spread(
+        return self.broadcast(
             self.pure(arith.Constant, ir.number_attr(number, ir.element_of(type))), type
         )
 
-    def spread(self, value: ir.Value, like: ir.Type) -> ir.Value:
+    def broadcast(self, value: ir.Value, like: ir.Type) -> ir.Value:
         """The value in every lane, if `like` is a vector and the value is not."""
         if not isinstance(like, ir.VectorType) or isinstance(value.type, ir.VectorType):
             return value
@@ -74,7 +85,7 @@ class Nest:
         uniform, varying = split_lanes(index)
         if ir.element_of(type) is not ir.index and uniform.terms:
             base = self.pure(arith.IndexCast, self.compute(uniform), ir.element_of(type))
-            return self._sum(varying, type, self.spread(base, type))
+            return self._sum(varying, type, self.broadcast(base, type))
         return self._sum(index, type, None)
 
     def _sum(self, index: Index, type: ir.Type, base: ir.Value | None) -> ir.Value:
@@ -127,7 +138,7 @@ class Nest:
         return variable(self.compute(index), index.high + 1) if index.terms else index
 
     def start(self, count: Index, step: int, extent: int) -> Index:
-        """Where a step begins. The last moves back to fit, and so needs no mask or second body."""
+        """Where a step begins. The last shifts inwards, and so needs no mask or second body."""
         return self.clamped(count * step, extent - step + 1)
 
     def clamped(self, index: Index, extent: int) -> Index:
@@ -197,6 +208,33 @@ class Nest:
             yield
             self.here(scf.Yield, [])
         self._blocks[-1].insert(branch)
+
+    def if_else(
+        self, condition: ir.Value, then: Callable[[], None], otherwise: Callable[[], None]
+    ) -> None:
+        with ir.at_end(ir.Block()):
+            branch = scf.If(condition, has_else=True)
+        for block, build in ((branch.then_block, then), (branch.else_block, otherwise)):
+            with self._inside(block):
+                build()
+                self.here(scf.Yield, [])
+        self._blocks[-1].insert(branch)
+
+    def repeat(
+        self, condition: Callable[[], ir.Value], body: Callable[[], None], most: int
+    ) -> None:
+        """A loop that carries its state in memory. `iterations` counts it `most` times."""
+        with ir.at_end(ir.Block()):
+            loop = scf.While()
+        self._trips *= most
+        self.iterations += self._trips
+        with self._inside(loop.before):
+            self.here(scf.Condition, condition(), [])
+        with self._inside(loop.after):
+            body()
+            self.here(scf.Yield, [])
+        self._trips //= most
+        self._blocks[-1].insert(loop)
 
 
 def split_lanes(index: Index) -> tuple[Index, Index]:

@@ -2,43 +2,32 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
-from terrazzo.lowering.tile_to_loops.buffers import CACHE_LINE
-from terrazzo.lowering.tile_to_loops.points import StageCode, Tile
+from terrazzo.dialects.tile.blocks import Block
+from terrazzo.dialects.tile.schedules import Packed
+from terrazzo.dialects.tile.structure import Contraction, access_strides
+from terrazzo.lowering.tile_to_loops.points import StageCode
 from terrazzo.lowering.tile_to_loops.slabs import slab_depth
+from terrazzo.lowering.tile_to_loops.tiles import Tile
 from terrazzo.support.index import Index, flatten, unflatten
 from terrazzo.support.index import strides as row_major
 from terrazzo.support.numbers import ceil_div
-from terrazzo.tiling.blocks import Block
-from terrazzo.tiling.structure import Contraction, lane_strides, widest_bytes
-
-# The panels of a slab. More would leave the slab too shallow to repay loading the sums.
-MOST_PANELS = 8
-# So many requests at once hide among the arithmetic. More would hold up the loads of the factors.
-LINES_AT_ONCE = 4
-# Lines that are a multiple of so many bytes apart fall into few sets of a cache.
-CLASHING_STRIDE = 512
+from terrazzo.tiling import tuning
 
 
 class Panels:
     """A slab of the right factor, in panels that are one block wide, in the order of reading."""
 
-    def __init__(self, code: StageCode, contraction: Contraction) -> None:
+    def __init__(self, code: StageCode, contraction: Contraction, schedule: Packed) -> None:
         self._code, self._nest, self._block = code, code.nest, code.block
-        self._contraction = contraction
-        panels = ceil_div(code.shape[-1], code.block.width)
-        self.count = ceil_div(panels, ceil_div(panels, MOST_PANELS))
+        self._contraction, self.count = contraction, schedule.panels
         self.width = min(self.count * code.block.width, code.shape[-1])
-        # The slab shares the cache with the next one, and with the sums that wait.
-        room = code.place.target.local_bytes * 3 // 16
-        row_bytes = self.count * code.block.width * widest_bytes(code.stage)
-        self.depth = slab_depth(code.stage.over, room // row_bytes)
+        self.depth = slab_depth(code.stage.over, schedule.depth)
         self._shape = (self.count, *self.depth, code.block.width)
-        self._packed = code.place.staging(math.prod(self._shape), code.stage.elements[0])
-        strides = lane_strides(code.stage)
+        self._packed = code.place.memory.staging(math.prod(self._shape), code.stage.elements[0])
+        strides = access_strides(code.stage)
         self._strides = {op: strides[op] for op in code.accesses_behind(contraction.right)}
         self._walk = self._merged_depth()
         self._is_crosswise = self._walk[-1] >= code.block.lanes > 1 and any(
@@ -68,7 +57,7 @@ class Panels:
         is_crosswise, last = self._is_crosswise, len(corner) - 1
         side = Block(block.lane, lanes, 1, last, lanes, transposes=True)
         code = StageCode(
-            self._code.stage, self._code.place, side if is_crosswise else replace(block, rows=1)
+            self._code.stage, self._code.place, side if is_crosswise else block._replace(rows=1)
         )
         columns = self.count, block.width // code.block.width
         extents = (*columns, *self._walk) if is_crosswise else (*self._walk, *columns)
@@ -89,16 +78,16 @@ class Panels:
         if load is None:
             return
         extents = [self.width, *self._walk] if self._is_crosswise else [*self._walk, self.width]
-        each = CACHE_LINE // ir.dtype_of(load.result.type).itemsize
-        at_once = min(LINES_AT_ONCE, ceil_div(extents[-1], each))
+        each = tuning.CACHE_LINE // ir.dtype_of(load.result.type).itemsize
+        at_once = min(tuning.LINES_AT_ONCE, ceil_div(extents[-1], each))
         extents[-1] = ceil_div(extents[-1], each * at_once)
         if math.prod(extents) > steps:
             return
         period = 1 << (steps // math.prod(extents)).bit_length() - 1
-        turn = nest.named(step) // period
+        request = nest.named(step) // period
         rest = nest.compute(nest.named(step) % period)
         with nest.only_if(nest.pure(arith.CmpI, "eq", rest, nest.compute(Index()))):
-            *at, along = unflatten(nest.clamped(turn, math.prod(extents)), extents)
+            *at, along = unflatten(nest.clamped(request, math.prod(extents)), extents)
             at.append(along * (each * at_once))
             position = _moved(corner, at if self._is_crosswise else [at[-1], *at[:-1]])
             offset = load.map.at(place.absolute(position))
@@ -120,7 +109,7 @@ class Panels:
 
 
 class Strips:
-    """A slab of a left factor that lies transposed in memory, with its lines spread over the cache.
+    """A slab of a left factor that lies transposed in memory, packed to use all of the cache.
 
     Where it is, all the steps of a strip would compete for the same few sets of the cache.
     """
@@ -131,14 +120,7 @@ class Strips:
         self._height, self._rows = code.shape[contraction.row], code.block.rows
         self._pitch = (ceil_div(self._height, code.block.lanes) | 1) * code.block.lanes
         size = math.prod(depth) * self._pitch
-        self._packed = code.place.allocate(size, code.stage.elements[0])
-
-    @staticmethod
-    def are_needed(code: StageCode, contraction: Contraction) -> bool:
-        strides, row = lane_strides(code.stage), contraction.row
-        loads = [strides[load] for load in code.loads_behind(contraction.left)]
-        steps = [(load[-1] or 1) * widest_bytes(code.stage) for load in loads if load[row] == 1]
-        return code.shape[row] >= code.block.lanes and any(n % CLASHING_STRIDE == 0 for n in steps)
+        self._packed = code.place.memory.allocate(size, code.stage.elements[0])
 
     def pack(self, corner: Sequence[Index]) -> None:
         code, lanes = self._code, self._code.block.lanes

@@ -2,20 +2,18 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple
 
 from terrazzo import ir
-from terrazzo.artifact import Target
-from terrazzo.dialects import arith, gpu, memref, tile
-from terrazzo.lowering.tile_to_loops.buffers import Buffer, buffer_type, in_lanes, lane_integers
-from terrazzo.lowering.tile_to_loops.nest import LANE, Nest, split_lanes
-from terrazzo.support.index import Index, flatten, unflatten, variable
-from terrazzo.support.numbers import ceil_div
-from terrazzo.tiling.blocks import Block
-from terrazzo.tiling.structure import monoids_of
+from terrazzo.dialects import arith, tile
+from terrazzo.dialects.tile.blocks import Block
+from terrazzo.dialects.tile.structure import monoids_of, ops_behind
+from terrazzo.lowering.tile_to_loops.buffers import Buffer, in_lanes, lane_integers
+from terrazzo.lowering.tile_to_loops.nest import LANE, split_lanes
+from terrazzo.lowering.tile_to_loops.tiles import Tile
+from terrazzo.support.index import Index, flatten, variable
 
 # In a block that transposes, the variable that counts its rows.
 ROW = "row"
@@ -31,83 +29,6 @@ class Point(NamedTuple):
         return Point(self.position + other.position, self.row + other.row)
 
 
-@dataclass
-class Tile:
-    """The tile that a worker is running, and the memory that it has."""
-
-    nest: Nest
-    target: Target
-    entry: ir.Block  # Of the function.
-    grid: tuple[int, ...]
-    sizes: tuple[int, ...]
-    number: Index  # Tiles are counted in row-major order.
-    thread: Index  # Which of the worker's threads this is.
-    buffers: dict[ir.Value, Buffer]  # For whole tensors.
-    locals: dict[ir.Value, Buffer] = field(default_factory=dict)  # For this tile's part of one.
-    allocated: int = 0
-    _staging: dict[tuple[int, ir.Type], Buffer] = field(default_factory=dict)
-
-    @cached_property
-    def origin(self) -> list[Index]:
-        counts = list(map(ceil_div, self.grid, self.sizes))
-        return list(map(self.nest.start, unflatten(self.number, counts), self.sizes, self.grid))
-
-    def absolute(self, position: Sequence[Index]) -> list[Index]:
-        """Where a position in the tile is in the whole of a stage's space."""
-        origin = self.origin
-        return [*(a + b for a, b in zip(origin, position, strict=False)), *position[len(origin) :]]
-
-    def extents_of(self, stage: tile.Stage) -> tuple[int, ...]:
-        return self.sizes + stage.extents[len(self.sizes) :]
-
-    def is_distant(self, load: tile.Load) -> bool:
-        """Whether what it reads is likely to be outside the cache, and can be asked for early."""
-        size = load.source.shaped.size * ir.dtype_of(load.result.type).itemsize
-        is_large = size >= self.target.local_bytes // 4
-        return is_large and not load.symbols and load.source not in self.locals
-
-    def later(self, tiles: Index) -> "Tile":
-        """The tile so many after this one, which is likely to be the same worker's."""
-        return replace(self, number=self.nest.named(self.number + tiles))
-
-    def allocate(self, size: int, element: ir.Type) -> Buffer:
-        """Memory that is the worker's own."""
-        type = buffer_type(tile.flat_tensor(size, element))
-        self.allocated += size * ir.dtype_of(element).itemsize
-        with ir.InsertionPoint(self.entry, self.entry.first, ir.current_insertion_point().location):
-            if self.target.threads == 1:
-                return Buffer(self.nest, memref.Alloca(type).result, element)
-            shared = ir.MemRefType(
-                type.shape, type.element, memory_space=gpu.address_space("workgroup")
-            )
-            return Buffer(self.nest, memref.Alloc(shared).result, element)
-
-    def staging(self, size: int, element: ir.Type) -> Buffer:
-        """Memory that holds nothing from one stage to the next, and so can serve them all."""
-        if (size, element) not in self._staging:
-            self._staging[size, element] = self.allocate(size, element)
-        return self._staging[size, element]
-
-    @contextmanager
-    def shared_out(
-        self, extents: Sequence[int], steps: Sequence[int] = ()
-    ) -> Iterator[tuple[list[Index], ir.Value | None]]:
-        """Visits the corner of each block of a box, with each of the worker's threads at another.
-
-        Threads that are left over repeat the last point, and get a test that is false for them.
-        """
-        nest, threads, points = self.nest, self.target.threads, math.prod(extents)
-        if threads == 1:
-            with nest.sweep(extents, steps) as corner:
-                yield corner, None
-            return
-        with nest.loop(ceil_div(points, threads)) as turn:
-            number, is_first = turn * threads + self.thread, None
-            if not number.is_within(points):
-                is_first = nest.pure(arith.CmpI, "ult", *map(nest.compute, (number, Index(points))))
-            yield unflatten(nest.clamped(number, points), extents), is_first
-
-
 class StageCode:
     """One stage, in one tile."""
 
@@ -120,7 +41,7 @@ class StageCode:
 
     def blocks(self) -> AbstractContextManager[tuple[list[Index], ir.Value | None]]:
         """Visits the corner of each block of results."""
-        return self.place.shared_out(self.shape, self.block.steps(len(self.shape)))
+        return self.place.distributed(self.shape, self.block.sizes(len(self.shape)))
 
     @cached_property
     def types(self) -> list[ir.Type]:
@@ -132,16 +53,16 @@ class StageCode:
         block, axes = self.block, range(first_axis, first_axis + len(corner))
         points = []
         for row in range(block.rows if block.row in axes else 1):
-            for column in range(block.columns if block.lane in axes else 1):
+            for column in range(block.vectors if block.lane in axes else 1):
                 along = variable(LANE, block.lanes) + column * block.lanes
                 steps: dict[int | None, Index | int] = {
                     block.lane: along,
                     block.row: variable(ROW, block.rows) if block.transposes else row,
                 }
-                if block.folds and block.lane is not None:
+                if block.collapses and block.lane is not None:
                     steps = {
-                        block.lane: along // block.columns,
-                        block.lane + 1: along % block.columns,
+                        block.lane: along // block.vectors,
+                        block.lane + 1: along % block.vectors,
                     }
                 pairs = zip(corner, axes, strict=True)
                 position = tuple(start + steps.get(axis, 0) for start, axis in pairs)
@@ -171,7 +92,7 @@ class StageCode:
 
     def initial(self, stage: tile.Reduce) -> list[ir.Value]:
         """One vector of each result, before the reduction."""
-        return list(map(self.nest.spread, self.run(stage.init), self.types))
+        return list(map(self.nest.broadcast, self.run(stage.init), self.types))
 
     def identities(self) -> list[ir.Value]:
         """One vector for each result, which combining leaves as it is."""
@@ -185,22 +106,14 @@ class StageCode:
     def accesses_behind(self, value: ir.Value) -> list[tile.Access]:
         return [op for op in self._ops_behind((value,)) if isinstance(op, tile.Access)]
 
-    def loads_behind(self, value: ir.Value) -> list[tile.Load]:
-        return [op for op in self._ops_behind((value,)) if isinstance(op, tile.Load)]
-
     def _ops_behind(self, values: tuple[ir.Value, ...]) -> list[ir.Operation]:
         if values not in self._needed:
-            wanted, ops = set(values), []
-            for op in reversed(values[0].block or ir.Block()) if values else ():
-                if not wanted.isdisjoint(op.results):
-                    wanted.update(op.operands)
-                    ops.append(op)
-            self._needed[values] = ops[::-1]
+            self._needed[values] = ops_behind(values)
         return self._needed[values]
 
     def _arithmetic(self, op: ir.Operation, operands: list[ir.Value]) -> ir.Value:
         like = next((v.type for v in operands if isinstance(v.type, ir.VectorType)), ir.index)
-        operands = [self.nest.spread(operand, like) for operand in operands]
+        operands = [self.nest.broadcast(operand, like) for operand in operands]
         type = ir.shaped_like(like, op.results[0].type)
 
         def build() -> ir.Value:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.dialects import tile
-from terrazzo.lowering.tile_to_loops.points import Point, StageCode, Tile
+from terrazzo.lowering.tile_to_loops.points import Point, StageCode
+from terrazzo.lowering.tile_to_loops.tiles import Tile
 from terrazzo.support.index import Index, flatten, unflatten
 from terrazzo.support.numbers import ceil_div
 
@@ -68,9 +69,9 @@ class Slabs:
     def _several_slabs(self, outer: list[Index], packers: Sequence[Packer]) -> Iterator[Step]:
         """Between slabs, the results wait by block and not by place, since blocks may overlap."""
         code, nest, stage, lanes = self._code, self._nest, self._stage, self._code.block.lanes
-        initial = code.initial(stage) * code.block.rows * code.block.columns
+        initial = code.initial(stage) * code.block.rows * code.block.vectors
         shape = (math.prod(self._blocks), len(initial), lanes)
-        waiting = code.place.allocate(math.prod(shape), stage.elements[0])
+        waiting = code.place.memory.allocate(math.prod(shape), stage.elements[0])
 
         def offsets(block: Index) -> list[Index]:
             return [flatten([block, Index(i), Index()], shape) for i in range(len(initial))]
@@ -108,7 +109,7 @@ class Slabs:
     ) -> Iterator[Step]:
         origin = self._corner(slab)[self._rank :]
         with ExitStack() as loops:
-            # A slab that has moved back skips what the one before it has covered.
+            # A slab that has shifted inwards skips what the one before it has covered.
             inside = [
                 loops.enter_context(self._nest.loop(size, totals, number * size - start))
                 for size, number, start in zip(self._depth, slab[self._rank :], origin, strict=True)

@@ -10,25 +10,23 @@ from collections.abc import Sequence
 from terrazzo import ir
 from terrazzo.dialects import arith, gpu, tile
 from terrazzo.dialects.gpu.collectives import Shuffle
+from terrazzo.dialects.tile.blocks import block_of
+from terrazzo.dialects.tile.schedules import SharedSlabs
+from terrazzo.dialects.tile.structure import Contraction, Monoid, access_strides, monoids_of
 from terrazzo.lowering.tile_to_loops.buffers import Buffer
 from terrazzo.lowering.tile_to_loops.points import Point, StageCode
-from terrazzo.lowering.tile_to_loops.schedules import accumulate, multiply_add
+from terrazzo.lowering.tile_to_loops.reductions import accumulate, multiply_add
 from terrazzo.support.index import Index, unflatten
 from terrazzo.support.numbers import ceil_div
-from terrazzo.tiling.blocks import Block
-from terrazzo.tiling.limits import STAGING_BYTES
-from terrazzo.tiling.structure import Contraction, Monoid, lane_strides, monoids_of, widest_bytes
-
-DEEPEST_SLAB = 32
 
 
-def schedule_reduction(code: StageCode, stage: tile.Reduce, team: int) -> None:
+def lower_cooperative(code: StageCode, stage: tile.Reduce, team: int) -> None:
     """A team of neighbouring threads works on each result."""
     nest, thread = code.nest, code.place.thread
     teams = code.place.target.threads // team
     results, depth = math.prod(code.shape), math.prod(stage.over)
-    with nest.loop(ceil_div(results, teams)) as turn:
-        number = nest.clamped(turn * teams + thread // team, results)
+    with nest.loop(ceil_div(results, teams)) as group:
+        number = nest.clamped(group * teams + thread // team, results)
         result = Point(tuple(unflatten(number, code.shape)))
         totals = code.identities()
         with nest.loop(ceil_div(depth, team), totals) as count:
@@ -60,7 +58,7 @@ def _combine_team(code: StageCode, monoid: Monoid, total: ir.Value, team: int) -
         total = nest.pure(monoid.kind, total, nest.here(Shuffle, total, *bounds, "xor"))
     if lanes == team:
         return total
-    shared, parts = code.place.staging(target.threads // lanes, total.type), team // lanes
+    shared, parts = code.place.memory.staging(target.threads // lanes, total.type), team // lanes
     with nest.only_if(code.within(thread % lanes, 1)):
         shared.store(total, thread // lanes, 1)
     nest.here(gpu.Barrier)
@@ -73,16 +71,15 @@ def _combine_team(code: StageCode, monoid: Monoid, total: ir.Value, team: int) -
     return totals[0]
 
 
-def schedule_contraction(
-    code: StageCode, stage: tile.Reduce, contraction: Contraction, block: Block
+def lower_shared_slabs(
+    code: StageCode, stage: tile.Reduce, contraction: Contraction, schedule: SharedSlabs
 ) -> None:
     """Slabs of both factors pass through shared memory, and each thread keeps a few sums."""
-    nest, depth, sides = code.nest, math.prod(stage.over), (block.rows, block.width)
-    slab = min(STAGING_BYTES // (sum(sides) * widest_bytes(stage)), DEEPEST_SLAB, depth)
-    slab = 1 << slab.bit_length() - 1
-    shared = code.place.staging(slab * sum(sides), stage.elements[0])
+    nest, depth, block = code.nest, math.prod(stage.over), block_of(stage, schedule)
+    sides, slab = (block.rows, block.width), schedule.depth
+    shared = code.place.memory.staging(slab * sum(sides), stage.elements[0])
     rows, columns = _own_lines(code, sides)
-    with nest.sweep(code.shape, block.steps(len(code.shape))) as corner:
+    with nest.sweep(code.shape, block.sizes(len(code.shape))) as corner:
         totals = code.run(stage.init) * (len(rows) * len(columns))
         with nest.loop(ceil_div(depth, slab), totals) as count:
             stager = _Stager(code, shared, corner, count * slab, slab)
@@ -136,8 +133,8 @@ class _Stager:
     def stage(self, factor: ir.Value, axis: int, side: int, start: int) -> None:
         code, slab, over = self._code, self._slab, self._code.stage.over
         load = factor.op
-        runs_along_sum = isinstance(load, tile.Load) and lane_strides(code.stage)[load][-1] == 1
-        with code.place.shared_out((side, slab) if runs_along_sum else (slab, side)) as (at, _):
+        runs_along_sum = isinstance(load, tile.Load) and access_strides(code.stage)[load][-1] == 1
+        with code.place.distributed((side, slab) if runs_along_sum else (slab, side)) as (at, _):
             line, step = at if runs_along_sum else reversed(at)
             along = self._first + step
             serial = unflatten(code.nest.clamped(along, math.prod(over)), over)

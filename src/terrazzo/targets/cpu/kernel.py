@@ -1,10 +1,13 @@
 """LLVM IR for a kernel: the function that computes one tile."""
 
+import math
 from collections.abc import Sequence
 
 from terrazzo import ir
 from terrazzo.artifact import Target
 from terrazzo.dialects import gpu, scf
+from terrazzo.ir.analysis import children
+from terrazzo.tiling import tuning
 from terrazzo.targets.cpu.arithmetic import ARITHMETIC, X86_ARITHMETIC
 from terrazzo.targets.cpu.lanes import LANES
 from terrazzo.targets.cpu.memory import MEMORY
@@ -17,9 +20,12 @@ Edge = tuple[str, Sequence[ir.Value]]
 class KernelWriter(Writer):
     """Writes a kernel's body as it is made."""
 
-    def __init__(self, function: gpu.Func, target: Target) -> None:
+    def __init__(self, function: gpu.Func, target: Target, metadata: list[str]) -> None:
+        """`metadata` has the lines of all the module's, to which this adds."""
         super().__init__()
+        self.metadata = metadata
         self._emitters = _X86_EMITTERS if target.triple.startswith("x86_64") else _EMITTERS
+        self.promotes = bool(function.find(scf.While))
         for position, buffer in enumerate(function.body.arguments):
             slot = self.compute(f"getelementptr inbounds ptr, ptr %buffers, i64 {position}")
             self.names[buffer] = self.compute(f"load ptr, ptr {slot}")
@@ -29,7 +35,7 @@ class KernelWriter(Writer):
     def write_block(self, block: ir.Block) -> Edge:
         """Writes all but the terminator, and returns the edge that the terminator would take."""
         emitters, terminator = self._emitters, block.terminator
-        if not isinstance(terminator, scf.Yield | gpu.Return):
+        if not isinstance(terminator, scf.Yield | scf.Condition | gpu.Return):
             raise terminator.error("is not supported in a CPU kernel")
         for op in block:
             if op is terminator:
@@ -41,6 +47,15 @@ class KernelWriter(Writer):
             except Unsupported as what:
                 raise op.error(f"has {what}, which a CPU kernel does not support") from None
         return self.label, terminator.operands
+
+    def loop_hint(self, loop: scf.For | scf.While) -> str:
+        """Where state is to stay in registers, the short loops over it are unrolled, and no other."""
+        if not self.promotes:
+            return ""
+        is_short = isinstance(loop, scf.For) and _unrolled_length(loop) <= tuning.LONGEST_UNROLLING
+        number, hint = len(self.metadata), "full" if is_short else "disable"
+        self.metadata.append(f'!{number} = distinct !{{!{number}, !{{!"llvm.loop.unroll.{hint}"}}}}')
+        return f", !llvm.loop !{number}"
 
     def phi(self, position: int, edges: Sequence[Edge]) -> str:
         choices = ", ".join([f"[{self.names[values[position]]}, %{at}]" for at, values in edges])
@@ -94,7 +109,7 @@ def _for(out: KernelWriter, op: scf.For) -> None:
     out.names.update((argument, out.fresh("%v")) for argument in op.body.arguments)
     latch = out.write_block(op.body)
     following, repeats = _advance(out, op)
-    out.do(f"br i1 {repeats}, label %{loop}, label %{done}")
+    out.do(f"br i1 {repeats}, label %{loop}, label %{done}{out.loop_hint(op)}")
     # The phis open the loop, but they name what its end computes.
     counts = f"[{out.names[op.lower]}, %{entry[0]}], [{following}, %{latch[0]}]"
     phis = [f"phi {type_text(op.counter.type)} {counts}"]
@@ -103,6 +118,27 @@ def _for(out: KernelWriter, op: scf.For) -> None:
     out.lines[start:start] = [f"  {out.names[argument]} = {phi}" for argument, phi in pairs]
     out.begin(done)
     out.join(op.results, (entry, latch) if may_skip else (latch,))
+
+
+def _while(out: KernelWriter, op: scf.While) -> None:
+    test, body, done = out.fresh("test"), out.fresh("body"), out.fresh("done")
+    entry: Edge = out.label, op.initial
+    out.do(f"br label %{test}")
+    out.begin(test)
+    start = len(out.lines)
+    out.names.update((argument, out.fresh("%v")) for argument in op.before.arguments)
+    _, (condition, *passed) = out.write_block(op.before)
+    out.do(f"br {out.typed(condition)}, label %{body}, label %{done}")
+    for receivers in (op.after.arguments, op.results):
+        out.names.update(zip(receivers, [out.names[value] for value in passed], strict=True))
+    out.begin(body)
+    latch = out.write_block(op.after)
+    out.do(f"br label %{test}{out.loop_hint(op)}")
+    out.lines[start:start] = [
+        f"  {out.names[argument]} = {out.phi(position, (entry, latch))}"
+        for position, argument in enumerate(op.before.arguments)
+    ]
+    out.begin(done)
 
 
 def _advance(out: Writer, op: scf.For) -> tuple[str, str]:
@@ -124,6 +160,14 @@ def _known(value: ir.Value) -> int | None:
     return -constant.value if constant.type is ir.i1 else constant.value
 
 
+def _unrolled_length(op: ir.Operation) -> float:
+    inner = sum(map(_unrolled_length, children(op)), 1.0)
+    if not isinstance(op, scf.For):
+        return inner
+    lower, upper = _known(op.lower), _known(op.upper)
+    return math.inf if lower is None or upper is None else max(upper - lower, 1) * inner
+
+
 def _always_runs(op: scf.For) -> bool:
     lower, upper = _known(op.lower), _known(op.upper)
     return lower is not None and upper is not None and lower < upper and not op.unsigned
@@ -136,5 +180,6 @@ _EMITTERS: Emitters = {
     **dict.fromkeys((gpu.BlockId, gpu.GlobalId, gpu.ThreadId), _coordinate),
     scf.For: _for,
     scf.If: _if,
+    scf.While: _while,
 }
 _X86_EMITTERS = _EMITTERS | X86_ARITHMETIC

@@ -19,12 +19,14 @@ from terrazzo.support import Error
 
 # So many lines take LLVM about two seconds, beside which starting a process is little.
 LONG_TEXT_LINES = 30_000
+# The attribute of a function whose loops carry their state in small buffers on the stack.
+PROMOTE = '"terrazzo-promote"'
 _KILLED = -9
 _ROOT = str(Path(__file__).parents[3])  # An editable install may not have it in `sys.path`.
 
 
 def object_file_of(text: str, target: Target) -> bytes:
-    """No IR pass runs: the text is already vectorised SSA, so they would only take time."""
+    """Few IR passes run: the text is already vectorised SSA, so they would only take time."""
     target_machine(target)  # Its error belongs in this process.
     # In a program that embeds Python, the executable is that program.
     has_python = os.path.basename(sys.executable or "").lower().startswith("python")
@@ -53,8 +55,25 @@ def _generate(text: str, target: Target) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
         parsed.data_layout = str(machine.target_data)
         parsed.verify()
+        if PROMOTE in text:
+            _promote_to_registers(parsed, machine)
         object_file: bytes = machine.emit_object(parsed)
     return object_file
+
+
+def _promote_to_registers(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """A buffer becomes registers once its indices are constant, so short loops are unrolled."""
+    for function in module.functions:
+        if any(PROMOTE.encode() in attribute for attribute in function.attributes):
+            builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+            passes = llvm.create_new_function_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_loop_unroll_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_sroa_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
+            passes.run(function, builder)
 
 
 def _generate_in_child(text: str, target: Target) -> bytes:

@@ -6,18 +6,27 @@ from terrazzo.dialects import memref, vector
 from terrazzo.support.numbers import round_up
 from terrazzo.targets.cpu.writer import Emitters, Unsupported, Writer, type_text
 from terrazzo.targets.host import is_flat
+from terrazzo.tiling.tuning import REGISTER_BYTES
 
 
 def _alloca(out: Writer, op: memref.Alloca) -> None:
-    """Tiles can be larger than a thread's stack, so they live in its scratch area."""
+    """Tiles can be larger than a thread's stack, so they live in its scratch area.
+
+    The small state of a loop goes on the stack, from where LLVM promotes it to registers.
+    """
     type = op.result.type
     if not is_flat(type) or isinstance(type.element, ir.VectorType):
         raise Unsupported(f"a {type}")
     if (op.alignment or 1) > ALIGNMENT:
         raise Unsupported(f"an alignment of more than {ALIGNMENT} bytes")
     type_text(type.element)  # Refuses the elements that have no size here.
+    size = type.size * _element_bytes(op.result)
+    if out.promotes and out.label == "entry" and size <= min(REGISTER_BYTES, out.stack_left):
+        out.define(op, f"alloca [{type.size} x {type_text(type.element)}], align {ALIGNMENT}")
+        out.stack_left -= round_up(size, ALIGNMENT)
+        return
     out.define(op, f"getelementptr inbounds i8, ptr %scratch, i64 {out.scratch_bytes}")
-    out.scratch_bytes += round_up(type.size * _element_bytes(op.result), ALIGNMENT)
+    out.scratch_bytes += round_up(size, ALIGNMENT)
 
 
 def _element_bytes(buffer: ir.Value) -> int:

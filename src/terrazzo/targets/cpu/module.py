@@ -8,6 +8,7 @@ from terrazzo.ir.interning import quoted
 from terrazzo.support import Error
 from terrazzo.targets.cpu.entry import entry_text, kernel_symbol
 from terrazzo.targets.cpu.kernel import KernelWriter
+from terrazzo.targets.cpu.machine_code import PROMOTE
 from terrazzo.targets.host import Host
 
 
@@ -28,14 +29,15 @@ def translate(module: ir.Operation, target: Target) -> Translation:
     host = Host(module)
     _check_launches(host)
     parts = [f"target triple = {quoted(target.triple)}\n", entry_text(host)]
-    scratch_bytes = 0
+    scratch_bytes, metadata = 0, list[str]()
     for number, kernel in enumerate(host.kernels):
-        out = KernelWriter(kernel.function, target)
+        out = KernelWriter(kernel.function, target, metadata)
         name = f"; {ir.SymbolRef((kernel.function.sym_name,))}"
         parameters = "ptr noalias %buffers, i64 %tile, ptr noalias %scratch"
-        parts += name, out.text(f"define internal void {kernel_symbol(number)}({parameters})")
+        header = f"define internal void {kernel_symbol(number)}({parameters})"
+        parts += name, out.text(f"{header} {PROMOTE}" if out.promotes else header)
         scratch_bytes = max(scratch_bytes, out.scratch_bytes)
-    return Translation("\n".join([*parts, _attributes(target)]), host, scratch_bytes)
+    return Translation("\n".join([*parts, _attributes(target), *metadata]), host, scratch_bytes)
 
 
 def _check_launches(host: Host) -> None:

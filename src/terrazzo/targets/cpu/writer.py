@@ -11,6 +11,8 @@ from terrazzo.support import Error
 
 # LLVM's instruction selector counts a node's operands in 16 bits, and aborts beyond that.
 MOST_LANES = 2**15
+# A host may call from a thread whose stack is small.
+MOST_STACK_BYTES = 2**15
 # Other types would make LLVM call helper functions that the process may not have.
 _SCALARS: dict[ir.Type, str] = {
     **{type: str(type) for type in (ir.i1, ir.i8, ir.i16, ir.i32, ir.i64)},
@@ -32,6 +34,8 @@ class Writer:
         self.names: dict[ir.Value, str] = {}  # A register, or a constant in full.
         self.label = "entry"  # Of the block being written.
         self.scratch_bytes = 0
+        self.promotes = False  # Whether LLVM is to keep its small buffers in registers.
+        self.stack_left = MOST_STACK_BYTES
         self._count = 0
 
     def fresh(self, prefix: str) -> str:

@@ -7,21 +7,23 @@ from terrazzo.artifact import Shader, Target, VulkanCode
 from terrazzo.dialects import spirv
 from terrazzo.lowering.loops_to_spirv import shader_name
 from terrazzo.lowering.loops_to_spirv.features import FEATURES, FLOAT_MODES
-from terrazzo.passes.target import target_of
 from terrazzo.spirv.writing.modules import write_module
 from terrazzo.targets.host import Host, Kernel
 
 
-def build(module: ir.Operation) -> VulkanCode:
+def to_text(module: ir.Operation, target: Target) -> str:
+    """SPIR-V is a dialect, so the module is its own text."""
+    return str(module)
+
+
+def build(module: ir.Operation, target: Target) -> VulkanCode:
     """The code of a valid module. It holds the shaders of the kernels that are launched."""
     host = Host(module)
     symbols = ir.SymbolTables().symbols(module)
     shaders = tuple(
         _build_shader(kernel, symbols.get(shader_name(kernel.function))) for kernel in host.kernels
     )
-    target = _as_used(
-        target_of(module), [op for op in symbols.values() if isinstance(op, spirv.Module)]
-    )
+    target = _as_used(target, [op for op in symbols.values() if isinstance(op, spirv.Module)])
     return VulkanCode(
         host.signature, target, shaders, host.plan, host.constants, host.workspace_bytes
     )

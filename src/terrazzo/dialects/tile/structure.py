@@ -1,24 +1,38 @@
 """What the scalar code of a stage amounts to. Schedules are chosen by this, never by a name."""
 
 import math
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from terrazzo import ir
-from terrazzo.dialects import arith, tile
+from terrazzo.dialects import arith
+from terrazzo.dialects.tile.accesses import Access, dimension
+from terrazzo.dialects.tile.stages import Reduce, Stage
 
-# About how many ops a transcendental function becomes.
-TRANSCENDENTAL_LENGTH = 30
-# A product with so few columns, and so long a sum for each, is no contraction but some reductions.
-FEW_COLUMNS, STEPS_PER_COLUMN = 3, 8
+Dependences = dict[ir.Value | ir.Operation, frozenset[int]]
 
 
-def dependences(stage: tile.Stage) -> dict[ir.Value | ir.Operation, frozenset[int]]:
+def ops_behind(values: Sequence[ir.Value], given: Collection[ir.Value] = ()) -> list[ir.Operation]:
+    """The ops that some values of one block are computed by, from the given ones, in order."""
+    wanted, ops = set(values), []
+    for op in reversed(values[0].block or ir.Block()) if values else ():
+        if any(result in wanted and result not in given for result in op.results):
+            wanted.update(op.operands)
+            ops.append(op)
+    return ops[::-1]
+
+
+def dependences(stage: Stage) -> Dependences:
     """The dimensions along which each op of the body, and each of its results, may vary."""
-    found: dict[ir.Value | ir.Operation, frozenset[int]] = {}
-    positions = {tile.dimension(position): position for position in range(len(stage.extents))}
-    for op in stage.body:
+    return dependences_in(stage.body, len(stage.extents))
+
+
+def dependences_in(block: ir.Block, rank: int) -> Dependences:
+    found: Dependences = {}
+    positions = {dimension(position): position for position in range(rank)}
+    for op in block:
         varying = frozenset[int]().union(*(found.get(operand, ()) for operand in op.operands))
-        if isinstance(op, tile.Access):
+        if isinstance(op, Access):
             names = (str(variable.name) for variable in op.map.expression.variables)
             varying |= {positions[name] for name in names if name in positions}
         found[op] = varying
@@ -26,14 +40,14 @@ def dependences(stage: tile.Stage) -> dict[ir.Value | ir.Operation, frozenset[in
     return found
 
 
-def lane_strides(stage: tile.Stage) -> dict[tile.Access, list[int | None]]:
+def access_strides(stage: Stage) -> dict[Access, list[int | None]]:
     """For each access of the body, its stride in each dimension; None where that varies."""
     varying = dependences(stage)
-    strides: dict[tile.Access, list[int | None]] = {}
-    for access in (op for op in stage.body if isinstance(op, tile.Access)):
+    strides: dict[Access, list[int | None]] = {}
+    for access in (op for op in stage.body if isinstance(op, Access)):
         indirect = {axis for symbol in access.symbols for axis in varying[symbol]}
         strides[access] = [
-            None if axis in indirect else access.map.expression.stride(tile.dimension(axis))
+            None if axis in indirect else access.map.expression.stride(dimension(axis))
             for axis in range(len(stage.extents))
         ]
     return strides
@@ -66,9 +80,9 @@ class Monoid(NamedTuple):
     identity: float
 
 
-def monoids_of(stage: tile.Stage) -> list[Monoid]:
+def monoids_of(stage: Stage) -> list[Monoid]:
     """One for each result, where all are of one type and combine on their own. Or else none."""
-    if not isinstance(stage, tile.Reduce) or len(set(stage.elements)) > 1:
+    if not isinstance(stage, Reduce) or len(set(stage.elements)) > 1:
         return []
     monoids, count = [], len(stage.outputs)
     for position, result in enumerate(stage.combine.terminator.operands):
@@ -81,7 +95,7 @@ def monoids_of(stage: tile.Stage) -> list[Monoid]:
     return monoids
 
 
-def factors_of(stage: tile.Stage) -> tuple[ir.Value, ir.Value] | None:
+def factors_of(stage: Stage) -> tuple[ir.Value, ir.Value] | None:
     """The two factors, where the stage is a sum of products."""
     monoids, product = monoids_of(stage), stage.body.terminator.operands[0].op
     if len(monoids) != 1 or product is None:
@@ -108,7 +122,7 @@ class Contraction(NamedTuple):
         return max(self.columns)
 
 
-def contraction_of(stage: tile.Stage) -> Contraction | None:
+def contraction_of(stage: Stage) -> Contraction | None:
     factors = factors_of(stage)
     if factors is None or not stage.over:
         return None
@@ -118,25 +132,6 @@ def contraction_of(stage: tile.Stage) -> Contraction | None:
         frozenset(axis for axis in varying[own] - varying[other] if axis <= last)
         for own, other in ((left, right), (right, left))
     )
-    if not rows or last not in columns or _is_thin(stage, left, columns):
+    if not rows or last not in columns:
         return None
     return Contraction(left, right, rows, columns)
-
-
-def _is_thin(stage: tile.Stage, left: ir.Value, columns: frozenset[int]) -> bool:
-    """Whether lanes are better spent along the sum than on its few columns."""
-    width = math.prod(stage.shape[axis] for axis in columns)
-    if width > FEW_COLUMNS or stage.over[-1] < width * STEPS_PER_COLUMN:
-        return False
-    return isinstance(left.op, tile.Load) and lane_strides(stage)[left.op][-1] == 1
-
-
-def code_length(stage: tile.Stage) -> int:
-    """About how many ops its body is, once transcendentals are expanded."""
-    long = ("math.", "arith.remf")
-    return sum(TRANSCENDENTAL_LENGTH if op.name.startswith(long) else 1 for op in stage.body)
-
-
-def widest_bytes(stage: tile.Stage) -> int:
-    """The size of the largest element that the stage makes."""
-    return max(ir.dtype_of(element).itemsize for element in stage.elements)

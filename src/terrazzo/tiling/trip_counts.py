@@ -1,13 +1,13 @@
-"""Finds how many turns a loop takes, so that a Vulkan device need not be asked after each one."""
+"""Finds the trip count of a loop, so that a device need not be asked after each iteration."""
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 
 # The attribute of an `scf.while` that holds that number.
-TURNS = "terrazzo.turns"
+TRIP_COUNT = "terrazzo.trip_count"
 
 
-def count_turns(loop: hlo.While) -> int | None:
+def trip_count(loop: hlo.While) -> int | None:
     """For a loop that counts up by one, from a constant to a constant, as `scan` does."""
     test = loop.cond.terminator.operands[0].op
     if not isinstance(test, hlo.Compare) or test.comparison_direction != "LT":

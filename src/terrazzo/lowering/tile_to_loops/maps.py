@@ -1,0 +1,54 @@
+"""The loops of a map and of an update."""
+
+from terrazzo.dialects import tile
+from terrazzo.dialects.tile.structure import contraction_of
+from terrazzo.lowering.tile_to_loops.nest import LANE
+from terrazzo.lowering.tile_to_loops.points import Point, StageCode
+from terrazzo.support.index import Index, flatten, variable
+
+
+def lower_map(code: StageCode, prefetch: bool) -> None:
+    with code.blocks() as (corner, _):
+        for point in code.points(corner):
+            if prefetch:
+                _prefetch_for_siblings(code, point)
+            code.store(code.evaluate(code.stage.body.terminator.operands, point), point)
+
+
+def _prefetch_for_siblings(code: StageCode, point: Point) -> None:
+    """For the stages of the same space: the next tile of those before, and this of those after."""
+    place, fetched = code.place, set()
+    stages = [op for op in code.stage.parent or () if isinstance(op, tile.Stage)]
+    position = [index.fix(LANE, 0) for index in point.position]
+    for number, stage in enumerate(stages):
+        if stage.extents != code.stage.extents or contraction_of(stage):
+            continue
+        is_past = number <= stages.index(code.stage)
+        at = (place.later(Index(1)) if is_past else place).absolute(position)
+        for load in stage.loads:
+            if load.source not in fetched and place.is_distant(load) and stage is not code.stage:
+                place.buffers[load.source].prefetch(load.map.at(at))
+            fetched.add(load.source)
+        for output in stage.outputs if not is_past and not stage.over else ():
+            if output in place.buffers:
+                place.buffers[output].prefetch(flatten(at, stage.shape))
+
+
+def lower_update(code: StageCode, stage: tile.Update) -> None:
+    nest, place, lanes = code.nest, stage.place, code.block.lanes
+    buffers = [
+        code.place.locals.get(target) or code.place.buffers[target] for target in stage.targets
+    ]
+    # Serial loops are outermost, so that the inner ones walk along the rows that they update.
+    with nest.sweep(stage.over) as serial, code.blocks() as (corner, is_first):
+        [point] = code.points([*corner, *serial])
+        known = dict(zip(place.operands, code.evaluate(place.operands, point), strict=True))
+        symbols = [variable(known[symbol]) for symbol in place.symbols]
+        offset = place.map.at(code.place.absolute(point.position), symbols).fix(LANE, 0)
+        values = [known[value] for value in place.values]
+        with nest.only_if(is_first), nest.only_if(known[place.mask] if place.mask else None):
+            for combine in stage.combine.blocks:
+                old = [buffer.load_now(offset, lanes) for buffer in buffers]
+                values = code.run(combine, [*old, *values])
+            for buffer, value in zip(buffers, values, strict=True):
+                buffer.store(value, offset, lanes)

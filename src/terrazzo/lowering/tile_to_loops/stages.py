@@ -1,0 +1,43 @@
+"""Writes out a stage as its schedule says."""
+
+from terrazzo.dialects import tile
+from terrazzo.dialects.tile import schedules
+from terrazzo.dialects.tile.blocks import Block, block_of
+from terrazzo.dialects.tile.structure import contraction_of
+from terrazzo.lowering.tile_to_loops import contraction, maps, reductions, workgroups
+from terrazzo.lowering.tile_to_loops.points import StageCode
+from terrazzo.lowering.tile_to_loops.tiles import Tile
+
+
+def lower_stage(stage: tile.Stage, schedule: schedules.Schedule, place: Tile) -> None:
+    # The threads of a workgroup share its block, and each holds scalars.
+    block = Block() if place.target.threads > 1 else block_of(stage, schedule)
+    code = StageCode(stage, place, block)
+    if isinstance(stage, tile.Reduce):
+        _lower_reduction(code, stage, schedule)
+    elif isinstance(stage, tile.Update):
+        maps.lower_update(code, stage)
+    else:
+        maps.lower_map(code, bool(schedule.parameters.get("prefetch")))
+
+
+def _lower_reduction(code: StageCode, stage: tile.Reduce, schedule: schedules.Schedule) -> None:
+    match schedule:
+        case schedules.Vectorized(unroll=unroll) | schedules.Collapsed(unroll=unroll):
+            reductions.lower_vertical(code, stage, unroll)
+        case schedules.Transposed(lanes=lanes):
+            reductions.lower_vertical(code, stage, lanes)
+        case schedules.Horizontal():
+            reductions.lower_horizontal(code, stage)
+        case schedules.Streamed():
+            reductions.lower_streamed(code, stage, schedule)
+        case schedules.Cooperative(threads=threads):
+            workgroups.lower_cooperative(code, stage, threads)
+        case schedules.RegisterBlock() if product := contraction_of(stage):
+            contraction.lower_register_block(code, stage, product, schedule)
+        case schedules.Packed() if product := contraction_of(stage):
+            contraction.lower_packed(code, stage, product, schedule)
+        case schedules.SharedSlabs() if product := contraction_of(stage):
+            workgroups.lower_shared_slabs(code, stage, product, schedule)
+        case _:
+            raise stage.error(f"cannot have the schedule {schedule}")

@@ -1,0 +1,120 @@
+"""Replaces the stages of an attention with one kernel."""
+
+from collections.abc import Iterable, Sequence
+
+from terrazzo import ir
+from terrazzo.dialects import tile
+from terrazzo.dialects.tile.structure import ops_behind
+from terrazzo.support.index import flatten
+from terrazzo.support.numbers import ceil_div, even_size
+from terrazzo.tiling import tuning
+from terrazzo.tiling.attention.blocking import KeyLoop
+from terrazzo.tiling.attention.building import Code, Stages
+from terrazzo.tiling.attention.epilogue import Epilogue
+from terrazzo.tiling.attention.matching import Attention, Statistic
+from terrazzo.tiling.attention.skipping import needed_blocks
+from terrazzo.tiling.copies import insert_copies_in
+from terrazzo.tiling.families import Family
+from terrazzo.tiling.outlining import Kernels
+
+_REASON = "attention is a kernel of its own"
+
+
+def fuse(attention: Attention, kernels: Kernels, family: Family) -> None:
+    """The stages stay as they are, and as right, where the kernel cannot take their place."""
+    old = _dependents(attention)
+    is_ordered = all(_axis_order(attention, each) is not None for each in attention.statistics)
+    block = family.granularity.key_block if is_ordered and _is_acyclic(attention, old) else 0
+    while block >= tuning.LEAST_KEY_BLOCK:
+        size = even_size(attention.keys, ceil_div(attention.keys, block), tuning.LEAST_KEY_BLOCK)
+        if _replace(attention, size, old, kernels, family):
+            return
+        block //= 2
+    attention.inliner.discard()
+
+
+def _dependents(attention: Attention) -> list[ir.Operation]:
+    """The attention's stages, and all that depends on them up to the last of them, in order."""
+    found, left = dict[ir.Operation, None](), set(attention.stages)
+    for op in attention.output.stage.parent or ():
+        sources = (value.op for value in (*op.operands, *ir.captured_values(op))) if found else ()
+        if op in left or any(source in found for source in sources):
+            found[op] = None
+        left.discard(op)
+        if not left:
+            return list(found)
+    return []  # Some are in a loop or a branch.
+
+
+def _is_acyclic(attention: Attention, dependents: list[ir.Operation]) -> bool:
+    """Whether all that the kernel reads can be made before it."""
+
+    def sources(ops: Iterable[ir.Operation]) -> set[ir.Operation | None]:
+        return {op.source.op for op in ops if isinstance(op, tile.Load)}
+
+    products = [load.source.op for load in attention.products if load.source.op]
+    statistics = [each.stage for each in attention.statistics]
+    read = sources(attention.inliner.block) - {*products, *statistics}
+    read |= sources(ops_behind([attention.value]))
+    read |= sources(op for product in products for op in product.walk())
+    read |= sources(op for stage in statistics for op in stage.init)
+    return read.isdisjoint(dependents) and attention.stages <= set(dependents)
+
+
+def _axis_order(attention: Attention, statistic: Statistic) -> list[int] | None:
+    """The attention's axes in the order in which the statistic lies in memory, if it lies so."""
+    point = tile.dimensions(attention.shape)
+    axes = range(len(point)) if statistic is attention.output else attention.rows
+    order = sorted(axes, key=lambda axis: -(statistic.offset.stride(tile.dimension(axis)) or 0))
+    dense = flatten([point[axis] for axis in order], [attention.shape[axis] for axis in order])
+    return order if dense == statistic.offset else None
+
+
+def _replace(
+    attention: Attention, block: int, old: list[ir.Operation], kernels: Kernels, family: Family
+) -> bool:
+    """Builds the kernel just after the old stages, and takes it back if it does not fit."""
+    grid, following = Stages(attention, attention.rows).shape, old[-1].next
+    assert following is not None
+    with ir.before(following) as point:
+        point.location = attention.output.stage.location
+        flag, epilogue = needed_blocks(attention, block), Epilogue(attention)
+        start = len(point.inserted)
+        carried = KeyLoop(attention, block, flag).build()
+        finals = {each: epilogue.build(each, carried) for each in attention.statistics}
+        inside = point.inserted[start:]
+        restored = {each: _restore(attention, each, final) for each, final in finals.items()}
+    insert_copies_in(next(op for op in inside if isinstance(op, tile.Loop)), grid)
+    if not family.fits(inside, grid, [1] * len(grid)):
+        _erase_dead(point.inserted)
+        return False
+    attention.inliner.discard()
+    for statistic, tensor in restored.items():
+        statistic.stage.outputs[0].replace_uses(tensor)
+    for op in _erase_dead(old):
+        point.block.insert(op, following)
+    kept = _erase_dead(point.inserted)
+    inside = [op for op in inside if not op.erased]
+    with ir.before(kept[kept.index(inside[-1]) + 1]):
+        kernels.launch(inside, grid, _REASON)
+    return True
+
+
+def _restore(attention: Attention, statistic: Statistic, final: ir.Value) -> ir.Value:
+    """Lays a result of the kernel out as its readers expect. Mostly that is no change."""
+    axes = attention.rows + (attention.columns if statistic is attention.output else [])
+
+    def element(code: Code) -> Sequence[ir.Value]:
+        offset = flatten([code.position[a] for a in axes], [attention.shape[a] for a in axes])
+        return [code.read(final, offset)]
+
+    return Stages(attention, _axis_order(attention, statistic) or []).map(element)[0]
+
+
+def _erase_dead(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
+    """Gives those that are left."""
+    ops = list(ops)
+    for op in reversed(ops):
+        if ir.is_dead(op):
+            op.erase()
+    return [op for op in ops if not op.erased]

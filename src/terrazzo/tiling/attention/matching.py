@@ -1,0 +1,311 @@
+"""Finds a softmax between two products, however it was written.
+
+Reshapes, transposes and broadcasts are index maps by now. So the maps that lead to the second
+product are inlined into one expression of a row and a key, and its form is all that matters:
+
+    sum over the keys of wrappers(exp(score - shifts)) * value
+
+A score is any function of the first product. The shifts do not depend on the key, and a wrapper
+scales its operand or replaces it with 0. Both may use statistics of the row, such as its maximum.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from terrazzo import ir
+from terrazzo.dialects import arith, tile
+from terrazzo.dialects import math as math_ops
+from terrazzo.dialects.tile.structure import (
+    contraction_of,
+    dependences,
+    dependences_in,
+    factors_of,
+    monoids_of,
+    ops_behind,
+)
+from terrazzo.support.index import Index, flatten, unflatten
+from terrazzo.tiling import spaces, tuning
+from terrazzo.tiling.inlining import Inliner
+
+# A last block that overlaps the one before it changes none of these.
+_IDEMPOTENT = arith.MaximumF, arith.MinimumF, arith.AndI, arith.OrI
+
+
+class _Mismatch(Exception):
+    """The stages are no attention, or their scores are needed elsewhere too."""
+
+
+class Wrapper(NamedTuple):
+    op: ir.Operation  # A multiplication, a division or a select.
+    position: int  # Of the operand that it wraps.
+
+    @property
+    def other(self) -> ir.Value:
+        """The factor, the divisor or the condition."""
+        return self.op.operands[0 if isinstance(self.op, arith.Select) else 1 - self.position]
+
+
+@dataclass(eq=False)
+class Statistic:
+    """A reduction over the keys."""
+
+    stage: tile.Reduce
+    offset: Index  # Of its result, for a row. That of the second product is for a column too.
+    term: ir.Value
+    load: ir.Value | None = None  # Where the expression reads it.
+    # For a sum of exponentials, the parts of its term. The wrappers go from the inside out.
+    shifts: list[ir.Value] = field(default_factory=list)
+    wrappers: list[Wrapper] = field(default_factory=list)
+
+
+@dataclass
+class Attention:
+    """Its values are those of one inlined expression, over the second product's space."""
+
+    inliner: Inliner
+    output: Statistic  # The second product.
+    value: ir.Value  # Its other factor.
+    rows: list[int]  # The axes of its shape that the weights vary along, with the queries' last.
+    score: ir.Value
+    products: list[tile.Load]  # What the score is made of.
+    maximum: Statistic
+    extremes: list[Statistic]  # The maximum, and any other that needs no rescaling.
+    sums: list[Statistic]  # Each after those that it uses, and so with `output` last.
+    axes: dict[ir.Value | ir.Operation, frozenset[int]]
+    stages: set[ir.Operation]  # All that the scores flow through.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.output.stage.shape
+
+    @property
+    def columns(self) -> list[int]:
+        return [axis for axis in range(len(self.shape)) if axis not in self.rows]
+
+    @property
+    def keys(self) -> int:
+        return math.prod(self.output.stage.over)
+
+    @property
+    def statistics(self) -> list[Statistic]:
+        return self.extremes + self.sums
+
+    @property
+    def headroom(self) -> float:
+        """The loop keeps its sums smaller by this, so that they overflow no sooner than a mean."""
+        return float(1 << self.keys.bit_length())
+
+    def varies_with_key(self, value: ir.Value) -> bool:
+        return len(self.shape) in self.axes[value]
+
+
+def is_maximum(stage: tile.Stage) -> bool:
+    return [monoid.kind for monoid in monoids_of(stage)] == [arith.MaximumF]
+
+
+def match_attention(stage: tile.Reduce) -> Attention | None:
+    """Whoever gets a match must discard its inliner."""
+    contraction = contraction_of(stage)
+    if contraction is None or stage.pin is not None or stage.elements[0] not in (ir.f32, ir.f64):
+        return None
+    for weight, value in (contraction[:2], contraction[1::-1]):
+        matcher = _Matcher(stage)
+        try:
+            found = matcher.match(weight, value)
+        except _Mismatch:
+            matcher.inliner.discard()
+            continue
+        if not _split_rows(found):
+            return found
+        matcher.inliner.discard()
+        return match_attention(stage)
+    return None
+
+
+def _split_rows(found: Attention) -> bool:
+    """Splits an axis such as that of batch and heads, if a mask depends on only a part of it."""
+    stage, point = found.output.stage, tile.dimensions([*found.shape, found.keys])
+    accesses = (op for op in ops_behind([found.score]) if isinstance(op, tile.Access))
+    indices = [access.index_at(point) for access in accesses]
+    for axis, extents in spaces.splits(indices, len(found.shape)):
+        if axis != found.rows[-1] or extents[1] > tuning.FEW_ROWS:
+            spaces.reshape(
+                stage, (*stage.shape[:axis], *extents, *stage.shape[axis + 1 :]), stage.over
+            )
+            return True
+    return False
+
+
+def _unwidened(value: ir.Value) -> ir.Value:
+    while isinstance(value.op, arith.ExtF):
+        value = value.op.operands[0]
+    return value
+
+
+def _unconverted(value: ir.Value) -> ir.Value:
+    while isinstance(value.op, arith.ExtF | arith.TruncF):
+        value = value.op.operands[0]
+    return value
+
+
+class _Matcher:
+    def __init__(self, stage: tile.Reduce) -> None:
+        self._stage, self._keys = stage, math.prod(stage.over)
+        self._point = tile.dimensions([*stage.shape, self._keys])
+        self.inliner = Inliner(ir.Block(), lambda map: map.parent is stage.parent and not map.pin)
+        self._axes = dependences_in(self.inliner.block, 0)
+        self._statistics: dict[tile.Reduce, Statistic] = {}  # Each after those that it uses.
+        self._scores = 0  # How many there are.
+
+    def match(self, weight: ir.Value, value: ir.Value) -> Attention:
+        stage, varying = self._stage, dependences(self._stage)
+        axes = [axis for axis in range(len(stage.shape)) if axis in varying[weight]]
+        queries = [axis for axis in axes if axis not in varying[value]]
+        if math.prod(stage.shape[axis] for axis in queries) <= tuning.FEW_ROWS:
+            raise _Mismatch  # So few rows of scores take no more memory than the keys do.
+        rows = [axis for axis in axes if axis not in queries] + queries
+        self._scores = math.prod(stage.shape[axis] for axis in rows) * self._keys
+        offset = flatten(self._point[:-1], stage.shape)
+        output = Statistic(stage, offset, self._inline(stage, offset, weight))
+        self._find_statistics(output.term)
+        maxima = [each for each in self._statistics.values() if is_maximum(each.stage)]
+        if len(maxima) != 1:
+            raise _Mismatch
+        score = _unwidened(maxima[0].term)
+        if score.type is ir.f64 is not stage.elements[0] or not isinstance(
+            score.type, ir.FloatType
+        ):
+            raise _Mismatch
+        products = [op for op in ops_behind([score]) if self._is_product(op)]
+        stages = self._follow_scores(products, maxima[0].offset)
+        self._statistics[stage] = output
+        extremes = [s for s in self._statistics.values() if not self._is_sum(s)]
+        sums = [s for s in self._statistics.values() if s not in extremes]
+        for each in extremes:
+            self._check_is_known(each.term)
+        for each in sums:
+            self._take_apart(each, score)
+        if any(op not in products for op in self.inliner.block if self._is_product(op)):
+            raise _Mismatch
+        parts = score, products, maxima[0], extremes, sums, self._axes, stages
+        return Attention(self.inliner, output, value, rows, *parts)
+
+    def _inline(self, stage: tile.Reduce, offset: Index, term: ir.Value) -> ir.Value:
+        point = unflatten(offset, stage.shape) + unflatten(self._point[-1], stage.over)
+        [value] = self.inliner.run([term], point)
+        if len(list(self.inliner.block)) > tuning.PIECE_OPS:
+            raise _Mismatch
+        self._axes = dependences_in(self.inliner.block, len(self._point))
+        return value
+
+    def _varies_with_key(self, value: ir.Value) -> bool:
+        return len(self._stage.shape) in self._axes[value]
+
+    def _is_product(self, op: ir.Operation) -> bool:
+        """Whether it reads a product that has one element for each score."""
+        if not isinstance(op, tile.Load) or op.mask or op.symbols:
+            return False
+        stage = op.source.op
+        if not isinstance(stage, tile.Reduce) or stage.parent is not self._stage.parent:
+            return False
+        is_whole = stage.size == self._scores and self._varies_with_key(op.result)
+        return is_whole and stage.pin is None and factors_of(stage) is not None
+
+    def _is_scored(self, value: ir.Value) -> bool:
+        return any(map(self._is_product, ops_behind([value])))
+
+    # --- Statistics ---
+
+    def _find_statistics(self, value: ir.Value) -> None:
+        for load in ops_behind([value]):
+            if isinstance(load, tile.Load) and not self._varies_with_key(load.result):
+                stage = load.source.op
+                if isinstance(stage, tile.Reduce) and not load.mask and not load.symbols:
+                    self._consider(stage, load.index_at(self._point), load.result)
+
+    def _consider(self, stage: tile.Reduce, offset: Index, load: ir.Value | None) -> None:
+        if known := self._statistics.get(stage):
+            if known.offset != offset:
+                raise _Mismatch
+            known.load = known.load or load
+            return
+        is_like = stage.size * self._keys == stage.work == self._scores
+        if is_like and len(monoids_of(stage)) == 1 and stage.pin is None:
+            term = self._inline(stage, offset, stage.body.terminator.operands[0])
+            if self._is_scored(term):
+                self._find_statistics(term)
+                self._statistics[stage] = Statistic(stage, offset, term, load)
+
+    def _follow_scores(self, products: list[tile.Load], offset: Index) -> set[ir.Operation]:
+        """All that reads the scores must be part of the kernel, or they would be stored anyway.
+
+        A sum that the weights do not use, as where the division comes last, lies as the maximum.
+        """
+        found = {load.source.op for load in products if load.source.op}
+        pending = list(found)
+        while pending:
+            users = [user for output in pending.pop().results for user in output.users]
+            for reader in (
+                user.parent_op for user in users if user.parent is not self.inliner.block
+            ):
+                if isinstance(reader, tile.Reduce) and reader is not self._stage:
+                    if reader not in self._statistics:
+                        self._consider(reader, offset, None)
+                    if reader not in self._statistics:
+                        raise _Mismatch
+                elif isinstance(reader, tile.Map) and reader in self.inliner.inlined:
+                    pending += {reader} - found
+                elif reader is not self._stage:
+                    raise _Mismatch
+                assert reader is not None
+                found.add(reader)
+        return found
+
+    @staticmethod
+    def _is_sum(statistic: Statistic) -> bool:
+        [monoid] = monoids_of(statistic.stage)
+        if monoid.kind is not arith.AddF and monoid.kind not in _IDEMPOTENT:
+            raise _Mismatch
+        return monoid.kind is arith.AddF
+
+    def _check_is_known(self, value: ir.Value) -> None:
+        """What the loop computes cannot wait for a statistic, which only its end gives."""
+        sources = (op.source.op for op in ops_behind([value]) if isinstance(op, tile.Load))
+        if any(source in self._statistics for source in sources):
+            raise _Mismatch
+
+    # --- Sums of exponentials ---
+
+    def _take_apart(self, total: Statistic, score: ir.Value) -> None:
+        if total.term.type is not self._stage.elements[0]:
+            raise _Mismatch
+        value = _unconverted(total.term)
+        while not isinstance(value.op, math_ops.Exp):
+            total.wrappers.insert(0, wrapper := self._wrapper(value.op))
+            value = _unconverted(wrapper.op.operands[wrapper.position])
+        value = value.op.operands[0]
+        while _unwidened(value) is not score:
+            shift = _unconverted(value).op
+            if not isinstance(shift, arith.SubF) or self._varies_with_key(shift.operands[1]):
+                raise _Mismatch
+            value = shift.operands[0]
+            total.shifts.insert(0, shift.operands[1])
+
+    def _wrapper(self, op: ir.Operation | None) -> Wrapper:
+        scored = [i for i, v in enumerate(op.operands if op else ()) if self._is_scored(v)]
+        match op, scored:
+            case (arith.MulF(), [position]) | (arith.DivF(), [0 as position]):
+                pass
+            case arith.Select(), [1 | 2 as position]:
+                zero = ir.constant_of(op.operands[3 - position])
+                if not isinstance(zero, ir.FloatAttr) or zero.value != 0:
+                    raise _Mismatch
+            case _:
+                raise _Mismatch
+        wrapper = Wrapper(op, position)
+        if self._varies_with_key(wrapper.other):
+            self._check_is_known(wrapper.other)
+        return wrapper

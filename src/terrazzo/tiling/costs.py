@@ -1,0 +1,44 @@
+"""What a stage costs, and which of its possible schedules are therefore worth a look."""
+
+import math
+
+from terrazzo import ir
+from terrazzo.dialects import tile
+from terrazzo.dialects.tile.structure import Contraction, access_strides, contraction_of
+from terrazzo.tiling import tuning
+
+# For each load of a stage's body, its stride along each axis; None where that varies.
+LoadStrides = list[list[int | None]]
+
+
+def matmul_of(stage: tile.Stage) -> Contraction | None:
+    """The stage's contraction, unless it is so thin that it is better run as a few reductions."""
+    contraction = contraction_of(stage)
+    return None if contraction is None or _is_thin(stage, contraction) else contraction
+
+
+def _is_thin(stage: tile.Stage, contraction: Contraction) -> bool:
+    width, load = math.prod(stage.shape[axis] for axis in contraction.columns), contraction.left.op
+    if width > tuning.FEW_COLUMNS or stage.over[-1] < width * tuning.STEPS_PER_COLUMN:
+        return False
+    return isinstance(load, tile.Load) and access_strides(stage)[load][-1] == 1
+
+
+def load_strides(stage: tile.Stage) -> LoadStrides:
+    return [row for access, row in access_strides(stage).items() if isinstance(access, tile.Load)]
+
+
+def code_length(stage: tile.Stage) -> int:
+    """About how many ops its body is, once transcendentals are expanded."""
+    long = ("math.", "arith.remf")
+    return sum(tuning.TRANSCENDENTAL_LENGTH if op.name.startswith(long) else 1 for op in stage.body)
+
+
+def compile_cost(stage: tile.Stage) -> int:
+    """What it adds to the time that its kernel takes to compile, in ops."""
+    return len(list(stage.body)) + tuning.LOAD_OPS * len(stage.loads)
+
+
+def widest_bytes(stage: tile.Stage) -> int:
+    """The size of the largest element that the stage makes."""
+    return max(ir.dtype_of(element).itemsize for element in stage.elements)

@@ -1,0 +1,73 @@
+"""The choices among schedules that several families make alike."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from terrazzo.artifact import Target
+from terrazzo.dialects import tile
+from terrazzo.dialects.tile.schedules import RegisterBlock
+from terrazzo.dialects.tile.structure import Contraction, monoids_of
+from terrazzo.support.numbers import ceil_div
+from terrazzo.tiling import tuning
+from terrazzo.tiling.costs import LoadStrides, widest_bytes
+
+
+def power_of_two(*bounds: int) -> int:
+    """The largest that is no more than any of the bounds."""
+    return 1 << min(bounds).bit_length() - 1
+
+
+def unrolling(stage: tile.Stage, otherwise: int = 1) -> int:
+    """A short reduction is written out whole."""
+    if not isinstance(stage, tile.Reduce):
+        return 1
+    steps = math.prod(stage.over)
+    return steps if steps <= tuning.SHORT_REDUCTION else otherwise
+
+
+def reduces_along_lanes(
+    stage: tile.Stage, extents: Sequence[int], loads: LoadStrides, lanes: int
+) -> bool:
+    """Whether lanes are better spent on one result than on neighbouring results."""
+
+    def cost(axis: int) -> float:
+        scattered = sum(load[axis] not in (0, 1) for load in loads)
+        return (1 + scattered * lanes / 4) / power_of_two(lanes, extents[axis])
+
+    if math.prod(stage.over) <= tuning.SHORT_REDUCTION or not monoids_of(stage):
+        return False
+    return not stage.shape or cost(len(extents) - 1) < cost(len(stage.shape) - 1)
+
+
+def transposed_axis(
+    stage: tile.Stage, extents: Sequence[int], loads: LoadStrides, side: int
+) -> int | None:
+    """The axis along which the stage reads, if it writes along another, and both have a square."""
+    lane = len(stage.shape) - 1
+    for axis in [len(extents) - 1] if stage.over else reversed(range(lane)):
+        is_crosswise = any(load[axis] == 1 and load[lane] not in (0, 1, None) for load in loads)
+        if is_crosswise and min(extents[axis], extents[lane]) >= side:
+            return axis
+    return None
+
+
+def register_block(
+    stage: tile.Stage, contraction: Contraction, extents: Sequence[int], target: Target
+) -> RegisterBlock:
+    """The accumulators that fit beside one row of the right factor, and waste the least."""
+    height, width = extents[contraction.row], extents[contraction.column]
+    lanes = power_of_two(max(target.vector_bytes // max(widest_bytes(stage), 4), 1), width)
+
+    def cost(shape: tuple[int, int]) -> float:
+        rows, vectors = shape
+        step = max(rows * vectors, 2 * tuning.CHAINS) + (rows + 2 * vectors) / 3
+        return ceil_div(height, rows) * ceil_div(width, vectors * lanes) * step
+
+    shapes = itertools.product(
+        range(1, min(height, tuning.MOST_ROWS) + 1),
+        range(1, min(width // lanes, tuning.MOST_VECTORS) + 1),
+    )
+    fitting = [(r, v) for r, v in shapes if (r + 1) * v + 2 <= target.registers] or [(1, 1)]
+    rows, vectors = min(fitting, key=cost)
+    return RegisterBlock(rows, vectors, lanes)

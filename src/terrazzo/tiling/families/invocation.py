@@ -1,0 +1,56 @@
+"""Schedules for one invocation of a shader, on a Vulkan driver that runs on the CPU."""
+
+import math
+from collections.abc import Sequence
+
+from terrazzo.dialects import tile
+from terrazzo.dialects.tile.schedules import Horizontal, RegisterBlock, Schedule, Vectorized
+from terrazzo.dialects.tile.structure import Contraction
+from terrazzo.support.numbers import ceil_div
+from terrazzo.tiling import tuning
+from terrazzo.tiling.costs import code_length, matmul_of
+from terrazzo.tiling.families import choices
+from terrazzo.tiling.families.base import Distribution, Extents
+from terrazzo.tiling.families.shader import MOST_BLOCKS, ShaderFamily
+
+
+class InvocationFamily(ShaderFamily):
+    granularity = tuning.INVOCATION
+    worker = "an invocation of a shader"
+    schedules = (Vectorized, Horizontal, RegisterBlock)
+
+    def schedule(self, stage: tile.Stage, extents: Extents) -> Schedule:
+        if contraction := matmul_of(stage):
+            if self.target.shares_loads:
+                return _tall_block(stage, contraction, extents)
+            return choices.register_block(stage, contraction, extents, self.target)
+        is_light = code_length(stage) <= tuning.LIGHT_BODY
+        return Vectorized(
+            unroll=choices.unrolling(stage, tuning.SHADER_UNROLLING if is_light else 1)
+        )
+
+    def _room(self, stages: Sequence[tile.Stage]) -> int:
+        return tuning.MOST_PRIVATE_BYTES
+
+    def distribute(self, counts: Extents) -> Distribution:
+        """A block stays in one row of tiles, if that idles few invocations.
+
+        The driver then sees that they agree on the other coordinates, and loads what depends on
+        those only once.
+        """
+        total, lanes = math.prod(counts), tuning.DRIVER_LANES
+        row = counts[-1] if counts else 1
+        if ceil_div(row, lanes) * lanes > tuning.MOST_IDLING * row:
+            row = total
+        groups = ceil_div(row, lanes)
+        most = max(min(tuning.MOST_INVOCATIONS // lanes, total // self.target.workers), 1)
+        size = min(lanes * ceil_div(groups, ceil_div(groups, most)), row)
+        return Distribution((total // row, row), size, size, MOST_BLOCKS)
+
+
+def _tall_block(stage: tile.Stage, contraction: Contraction, extents: Extents) -> RegisterBlock:
+    """Neighbouring invocations load the left factor as one, so rows are cheap and columns dear."""
+    height, width = extents[contraction.row], extents[contraction.column]
+    most = tuning.TALL_ROWS[stage.work >= tuning.LARGE_CONTRACTION]
+    rows = ceil_div(height, ceil_div(height, most))
+    return RegisterBlock(rows, min(width, 2), unroll=tuning.CHAINS)

@@ -1,0 +1,87 @@
+"""What Vulkan allows a worker, whether it is one invocation or a workgroup."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+
+from terrazzo import ir
+from terrazzo.dialects import tile
+from terrazzo.dialects.tile.blocks import block_of
+from terrazzo.dialects.tile.schedules import Schedule
+from terrazzo.support.index import largest_part
+from terrazzo.support.numbers import ceil_div
+from terrazzo.tiling import tuning
+from terrazzo.tiling.buffers import local_bytes
+from terrazzo.tiling.costs import matmul_of
+from terrazzo.tiling.families.base import Extents, Family, total_steps
+
+# After so many iterations of all its loops, lavapipe silently ends those of an invocation. A limit
+# also spares a GPU's watchdog.
+SHADER_ITERATIONS = 65535
+# A kernel with loops is suspended only between iterations. So it may take its budget, and three
+# passes through all of its stages besides: on the way in, past the budget, and on the way out.
+BUDGET, MOST_PASS_STEPS = 8192, 3500
+# What every Vulkan device allows along one axis of a dispatch.
+MOST_BLOCKS = 65535
+
+
+class ShaderFamily(Family):
+    longest_update = SHADER_ITERATIONS // 4 + 1
+    launches_per_trip = tuning.LAUNCHES_PER_TRIP
+
+    def schedule_fault(self, schedule: Schedule) -> str | None:
+        has_vectors = schedule.parameters.get("lanes", 1) > 1
+        return super().schedule_fault(schedule) or ("vector registers" if has_vectors else None)
+
+    def most_tiles(self, stage: tile.Stage) -> int:
+        """A contraction wants tiles of two axes, which no other stage's grid gives it."""
+        return 1 if matmul_of(stage) else super().most_tiles(stage)
+
+    @abstractmethod
+    def _room(self, stages: Sequence[tile.Stage]) -> int:
+        """The bytes of local memory that there are for the results of these stages."""
+
+    def fits(self, ops: Sequence[ir.Operation], grid: Extents, sizes: Extents) -> bool:
+        stages = tile.stages_in(ops)
+        if math.prod(sizes) * local_bytes(ops, grid) > self._room(stages):
+            return False
+        steps = sum(self._steps(stage, grid, sizes) for stage in stages)
+        if len(stages) < len(tile.nested_ops(ops)):
+            return steps <= MOST_PASS_STEPS
+        # The outer loops of a nest go round too, at most as often again in all.
+        return 2 * steps < SHADER_ITERATIONS
+
+    def budget(self, kernel: tile.Kernel) -> int | None:
+        steps = partial(self._steps, grid=kernel.grid, sizes=kernel.tile or ())
+        return None if total_steps(kernel.ops, steps) <= BUDGET else BUDGET
+
+    def _steps(self, stage: tile.Stage, grid: Extents, sizes: Extents) -> int:
+        """How often a thread goes round the innermost loop of a stage, at most."""
+        points = max(stage.size // math.prod(grid) * math.prod(sizes), 1)
+        extents, is_split = stage.extents, stage.shape[: len(grid)] == tuple(grid)
+        if is_split:
+            extents = (*sizes, *extents[len(grid) :])
+        schedule = stage.schedule or self.schedule(stage, extents)
+        block = block_of(stage, schedule).sizes(len(extents))
+        team, depth = math.prod(block[len(stage.shape) :]), math.prod(stage.over[:-1])
+        depth *= sum(divmod(math.prod(stage.over[-1:]), schedule.parameters.get("unroll", 1)))
+        if is_split and matmul_of(stage):
+            return math.prod(map(ceil_div, extents[: len(stage.shape)], block)) * depth
+        # A team ends with a loop over its partial results.
+        return ceil_div(points * team, self.target.threads) * (ceil_div(depth, team) + team - 1)
+
+    def check_lowered(self, kernel: tile.Kernel, iterations: int, local_bytes: int) -> None:
+        """Chosen tiles and schedules keep within these, but a user's text may force others."""
+        if kernel.has_loops:
+            iterations *= 2  # A loop's last test counts too, and so do the loops that it skips.
+        if iterations >= SHADER_ITERATIONS:
+            raise kernel.error(
+                f"would loop {iterations} times in one invocation, but Vulkan drivers may"
+                f" stop at {SHADER_ITERATIONS}"
+            )
+        for stage in kernel.stages:
+            tensors = (*stage.outputs, *(load.source for load in stage.loads))
+            sizes = [tensor.shaped.size for tensor in tensors]
+            if max(sizes + [largest_part(index) for index in stage.indices().values()]) >= 2**31:
+                raise stage.error("has more elements than the 32-bit indices of a shader can count")

@@ -1,0 +1,207 @@
+"""Schedules and tiles for a thread of a CPU, which has vector registers and caches."""
+
+import itertools
+import math
+
+from terrazzo.dialects import tile
+from terrazzo.dialects.tile.blocks import Block, block_of
+from terrazzo.dialects.tile.legality import can_vectorize
+from terrazzo.dialects.tile.schedules import (
+    Collapsed,
+    Horizontal,
+    Packed,
+    RegisterBlock,
+    Schedule,
+    Streamed,
+    Transposed,
+    Vectorized,
+)
+from terrazzo.dialects.tile.structure import Contraction, access_strides, monoids_of, ops_behind
+from terrazzo.support.numbers import ceil_div, even_size, round_up
+from terrazzo.tiling import tuning
+from terrazzo.tiling.buffers import local_bytes
+from terrazzo.tiling.costs import code_length, load_strides, matmul_of, widest_bytes
+from terrazzo.tiling.families import choices
+from terrazzo.tiling.families.base import Extents, Family, count_tiles, matrix_tile, total_steps
+
+
+class ThreadFamily(Family):
+    granularity = tuning.THREAD
+    worker = "a thread of a CPU"
+    has_vectors = True
+    schedules = (Vectorized, Collapsed, Transposed, Horizontal, Streamed, RegisterBlock, Packed)
+
+    # --- Schedules ---
+
+    def schedule(self, stage: tile.Stage, extents: Extents) -> Schedule:
+        if contraction := matmul_of(stage):
+            return self._contraction(stage, contraction, extents)
+        if isinstance(stage, tile.Update):
+            fit = choices.power_of_two if stage.may_repeat else math.gcd
+            is_vector = can_vectorize(stage)
+            return Vectorized(fit(self.lanes, extents[len(stage.shape) - 1]) if is_vector else 1)
+        loads, unroll = load_strides(stage), choices.unrolling(stage)
+        if choices.reduces_along_lanes(stage, extents, loads, self.lanes):
+            return Horizontal(*self._vectors(extents[-1], tuning.CHAINS))
+        if not stage.shape:
+            return Vectorized(unroll=unroll)
+        if self._has_short_rows(stage, extents):
+            return Collapsed(self.lanes, unroll)
+        axis = choices.transposed_axis(stage, extents, loads, self.lanes)
+        if axis is not None and self.lanes > 1 and code_length(stage) <= tuning.LIGHT_BODY:
+            return Transposed(axis, self.lanes)
+        width = extents[len(stage.shape) - 1]
+        if math.prod(stage.over) <= tuning.SHORT_REDUCTION:
+            return Vectorized(*self._vectors(width, 1), unroll)
+        lanes, vectors = self._vectors(width, tuning.CHAINS)
+        if span := self._span(stage, width, lanes * vectors, 1):
+            return Streamed(lanes, vectors, span, tuning.STREAMS)
+        return Vectorized(lanes, vectors)
+
+    def schedule_in(self, kernel: tile.Kernel, stage: tile.Stage) -> Schedule:
+        schedule = super().schedule_in(kernel, stage)
+        if isinstance(schedule, Vectorized | Collapsed) and self._has_time_to_fetch(kernel, stage):
+            return schedule.replace(prefetch=True)
+        return schedule
+
+    def _has_time_to_fetch(self, kernel: tile.Kernel, stage: tile.Stage) -> bool:
+        """Without prefetching, a thread waits for memory in one stage, and idles it in the next."""
+        if stage.size * 4 <= self.target.local_bytes or kernel.has_loops:
+            return False
+        maps = (other for other in kernel.stages if isinstance(other, tile.Map))
+        heaviest = max(maps, key=lambda other: other.work * code_length(other), default=None)
+        return stage is heaviest and code_length(stage) > tuning.TRANSCENDENTAL_LENGTH
+
+    def _vectors(self, extent: int, most: int) -> tuple[int, int]:
+        """The lanes of a vector, and how many vectors to take at once."""
+        lanes = choices.power_of_two(self.lanes, extent)
+        needed, counts = ceil_div(extent, lanes), range(min(most, extent // lanes), 0, -1)
+        # Each step costs a vector's worth besides its vectors, and the last may repeat some.
+        return lanes, min(counts, key=lambda count: ceil_div(needed, count) * (count + 1))
+
+    def _has_short_rows(self, stage: tile.Stage, extents: Extents) -> bool:
+        if len(stage.shape) < 2:
+            return False
+        before, last = extents[len(stage.shape) - 2 : len(stage.shape)]
+        return last == stage.shape[-1] < self.lanes // 2 and before >= self.lanes
+
+    def _span(self, stage: tile.Stage, extent: int, width: int, height: int) -> int | None:
+        """How much of a row to stream, if a block that went down the columns would wait for it."""
+        lane, element = len(stage.shape) - 1, widest_bytes(stage)
+        if not monoids_of(stage) or extent < 2 * width:
+            return None
+        # The arithmetic of several rows hides the wait for the next cache, but not for memory.
+        reach = self.target.local_bytes * (2 if height > tuning.CHAINS else 0.5)
+        is_near = math.prod(stage.over) * stage.shape[lane] * element <= reach
+        loads = [load for load in load_strides(stage) if load[lane] != 0]
+        goes_down = any((load[-1] or 0) >= stage.shape[lane] for load in loads)
+        if is_near or not goes_down or any(load[lane] != 1 for load in loads):
+            return None
+        return even_size(extent, ceil_div(extent * element, tuning.STREAM_BYTES), width)
+
+    def _contraction(
+        self, stage: tile.Stage, contraction: Contraction, extents: Extents
+    ) -> Schedule:
+        block = choices.register_block(stage, contraction, extents, self.target)
+        rows, width = extents[contraction.row], block.lanes * block.vectors
+        height, columns = stage.shape[contraction.row], extents[contraction.column]
+        if height <= tuning.FEW_ROWS and (span := self._span(stage, columns, width, height)):
+            # More rows do more arithmetic in each step, and have more sums to put down after it.
+            depth = tuning.STREAMS * (2 if rows > tuning.STREAMS else 1)
+            return Streamed(block.lanes, block.vectors, span, depth, block.rows)
+        if not _repays_packing(stage, contraction, block, rows):
+            return block
+        needed = ceil_div(columns, width)
+        panels = ceil_div(needed, ceil_div(needed, tuning.MOST_PANELS))
+        room = int(self.target.local_bytes * tuning.SLAB_FRACTION)
+        depth = min(max(room // (panels * width * widest_bytes(stage)), 1), math.prod(stage.over))
+        packs_left = rows >= block.lanes and _left_clashes(stage, contraction)
+        prefetch = rows <= tuning.MOST_WAITING_ROWS
+        return Packed(block.rows, block.vectors, block.lanes, panels, depth, packs_left, prefetch)
+
+    # --- Tiles ---
+
+    def tile_points(self, kernel: tile.Kernel) -> int:
+        points = super().tile_points(kernel)
+        if not kernel.has_loops:
+            return points
+        if any(loop.flag.shaped.size > 1 for loop in tile.loops_in(kernel.ops)):
+            return min(points, tuning.DIVERGENT_POINTS)
+        return min(points, math.prod(kernel.grid) // self.enough_tiles)
+
+    def budget(self, kernel: tile.Kernel) -> int | None:
+        """Only the host looks for Ctrl-C, so the kernel goes back to it now and then."""
+
+        def steps(stage: tile.Stage) -> int:
+            return stage.work // math.prod(self.granule(stage, self.expected(stage)))
+
+        if total_steps(kernel.ops, steps) <= tuning.POLLS_SKIPPED * tuning.STEPS_BETWEEN_POLLS:
+            return None
+        rounds = ceil_div(math.prod(kernel.tile_counts), self.target.workers)
+        return max(tuning.STEPS_BETWEEN_POLLS // rounds, tuning.LEAST_BUDGET)
+
+    def most_tiles(self, stage: tile.Stage) -> int:
+        sizes = self.granule(stage, self.expected(stage))
+        if contraction := matmul_of(stage):
+            right_bytes = stage.shape[-1] * math.prod(stage.over) * widest_bytes(stage)
+            is_far = right_bytes > self.target.local_bytes // tuning.LOCAL_FRACTION
+            sizes[contraction.row] = min(tuning.ROWS_TO_REPAY[is_far], stage.shape[contraction.row])
+        return count_tiles(stage.shape, sizes)
+
+    def least_tile(
+        self, kernel: tile.Kernel, stage: tile.Stage, schedule: Schedule
+    ) -> list[int] | None:
+        block, grid = block_of(stage, schedule), kernel.grid
+        match schedule:
+            case RegisterBlock() | Packed():
+                return self._packing_tile(kernel, stage, block)
+            case Streamed() if block.row is not None:
+                return matrix_tile(grid, block, stage.shape[block.row], schedule.span)
+            case Transposed():
+                return matrix_tile(grid, block, tuning.TRANSPOSE_SIDE, block.lanes)
+        return None
+
+    def _packing_tile(self, kernel: tile.Kernel, stage: tile.Stage, block: Block) -> list[int]:
+        """The tile with which the busiest thread ends first."""
+        grid, room = kernel.grid, self.target.local_bytes // tuning.LOCAL_FRACTION
+        assert block.row is not None and block.lane is not None
+        # Even where no result stays in the kernel, the sums wait in the cache between slabs.
+        bytes_each = max(local_bytes(kernel.ops, grid) // 2, 4 * stage.size // math.prod(grid))
+
+        def sides(axis: int, unit: int) -> list[int]:
+            extent = stage.shape[axis]
+            if axis >= len(grid):
+                return [extent]
+            wanted = range(unit, min(extent, tuning.LONGEST_SIDE) + unit, unit)
+            return sorted({even_size(extent, ceil_div(extent, size), unit) for size in wanted})
+
+        def cost(choice: tuple[int, int]) -> tuple[int, float]:
+            rows, columns = choice
+            sizes = matrix_tile(grid, block, rows, columns)
+            rounds = ceil_div(math.prod(map(ceil_div, grid, sizes)), self.target.workers)
+            arithmetic = round_up(rows, block.rows) * round_up(columns, block.width)
+            time = arithmetic + tuning.PACKING_COST * columns + tuning.READING_COST * rows
+            return max(math.prod(sizes) * bytes_each - room, 0), (rounds + tuning.IMBALANCE) * time
+
+        candidates = itertools.product(sides(block.row, block.rows), sides(block.lane, block.width))
+        return matrix_tile(grid, block, *min(candidates, key=cost))
+
+
+def _repays_packing(
+    stage: tile.Stage, contraction: Contraction, block: RegisterBlock, rows: int
+) -> bool:
+    """Packing also splits a deep sum into slabs, and does once what the right factor computes."""
+    load = contraction.right.op
+    if not isinstance(load, tile.Load) or load.mask or math.prod(stage.over) > tuning.LONGEST_CHAIN:
+        return True
+    strides, is_read_often = access_strides(stage)[load], rows > tuning.FEW_STRIPS * block.rows
+    is_panel = strides[-1] == block.lanes * block.vectors
+    return strides[contraction.column] != 1 or (is_read_often and not is_panel)
+
+
+def _left_clashes(stage: tile.Stage, contraction: Contraction) -> bool:
+    """Whether the left factor lies transposed, with all of a strip in a few sets of a cache."""
+    strides = access_strides(stage)
+    loads = [strides[op] for op in ops_behind([contraction.left]) if isinstance(op, tile.Load)]
+    steps = [(load[-1] or 1) * widest_bytes(stage) for load in loads if load[contraction.row] == 1]
+    return any(step % tuning.CLASHING_STRIDE == 0 for step in steps)

@@ -1,0 +1,55 @@
+"""Finds the grid that several stages can share.
+
+A point of a grid is a tile of each stage's space, and must hold the same elements in all of them.
+That is the question that `derive_reshape_tile` answers for a pinned tile, and it answers it here.
+"""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from functools import lru_cache
+
+from terrazzo import ir
+from terrazzo.dialects import tile
+from terrazzo.support.index import flatten, unflatten
+from terrazzo.tiling.reshapes import Shape, reshaped_tile
+
+
+@lru_cache(maxsize=4096)
+def tile_of_point(shape: Shape, points: int) -> Shape | None:
+    """What one of so many points of a grid has of a space, if that is a box."""
+    share, rest = divmod(math.prod(shape), points)
+    return None if rest else reshaped_tile((points, share), shape, (1, share))
+
+
+def common_grid(first: Shape, second: Shape) -> Shape:
+    """The longest grid that both shapes begin with, once some of their axes are split."""
+    counts = {n for shape in (first, second) for n in itertools.accumulate(shape, operator.mul)}
+    shared = itertools.takewhile(
+        lambda count: None not in (tile_of_point(first, count), tile_of_point(second, count)),
+        sorted(counts - {1}),
+    )
+    return tuple(inner // outer for outer, inner in itertools.pairwise([1, *shared]))
+
+
+def shape_within(grid: Shape, shape: Shape) -> Shape:
+    """`shape`, split so that it begins with `grid`."""
+    if shape[: len(grid)] == grid:
+        return shape
+    rest = tile_of_point(shape, math.prod(grid))
+    assert rest is not None
+    return (*grid, *(extent for extent in rest if extent > 1))
+
+
+def grid_of_reads(grid: Shape, stage: tile.Stage, is_tiled: Callable[[ir.Value], bool]) -> Shape:
+    """The longest start of a grid on which the stage reads such tensors only at its own point."""
+    shape = shape_within(grid, stage.shape)
+    point = tile.dimensions(shape + stage.over)
+    old = unflatten(flatten(point[: len(shape)], shape), stage.shape) + point[len(shape) :]
+    for load in stage.loads:
+        if is_tiled(load.source):
+            offset, size = load.index_at(old), load.source.shaped.size
+            while grid and not tile.stays_in_tile(offset, size, grid):
+                grid = grid[:-1]
+    return grid

@@ -1,0 +1,173 @@
+"""The table of tuning numbers. Those that describe a device are in its `Target` instead.
+
+None of them can change a result, beyond the rounding of its sums.
+"""
+
+from typing import NamedTuple
+
+
+class Granularity(NamedTuple):
+    """How much work suits one kind of worker."""
+
+    tile_points: int  # How many points of its largest stage a tile aims for.
+    little_work: int  # So few points in all are not worth sharing among workers.
+    smallest_part: int  # Below so many points, a part of a reduction is not worth a worker.
+    longest_sum: int  # The steps of one thread in a contraction.
+    # The points of one iteration that one worker runs sooner than the host launches them.
+    small_body: int
+    key_block: int  # How many keys an iteration of attention takes.
+
+
+# A thread of a CPU. Its stages meet in the L1 cache, and a block of scores stays in L2.
+THREAD = Granularity(4096, 1 << 14, 1 << 15, 1 << 18, small_body=1 << 15, key_block=256)
+# One invocation of a shader, on a driver that runs on the CPU. It shares nothing.
+INVOCATION = Granularity(8, 64, 256, 1 << 14, small_body=1 << 12, key_block=64)
+# The threads of a workgroup on a GPU, which meet in shared memory.
+WORKGROUP = Granularity(1024, 256, 4096, 1 << 14, small_body=1 << 14, key_block=64)
+
+# --- The length of code ---
+
+# About how many ops a transcendental function becomes.
+TRANSCENDENTAL_LENGTH = 30
+# What a load counts as. Vulkan drivers make long code of it.
+LOAD_OPS = 8
+# A longer body is not worth writing out many times: its arithmetic outweighs loops and gathers.
+LIGHT_BODY = 100
+# A kernel's code is generated as one function, in time that grows faster than its length.
+MOST_STAGES, MOST_OPS = 24, 2048
+# So fusion divides a program into pieces of about so many ops, and a stage takes only a few.
+PIECE_OPS, MOST_PIECES = 256, 2
+
+# --- Fusion ---
+
+# Each result of a map needs a register for its address.
+MOST_MAP_RESULTS = 8
+# Each result of a reduction needs several registers for its partial results.
+MOST_REDUCTION_RESULTS = 4
+# How many earlier reductions of a tensor each one tries to merge with.
+MOST_MERGE_TRIES = 4
+# A fused concatenate tests every operand at every point, so wide ones are made in steps.
+WIDEST_CONCATENATE = 8
+# Where stacked tensors interleave so closely, reading them all at each point costs no more memory
+# traffic, and needs neither masks nor the divisions of an index that is out of range.
+INTERLEAVED_RUN = 1024
+# What the largest result of a kernel's stages may take of a worker's local memory. The rest is for
+# what the stages read, and for one another's results.
+LOCAL_FRACTION = 4
+
+# --- Reductions ---
+
+# So many independent chains of operations hide the latency of one.
+CHAINS = 4
+# A reduction over no more points than this has no loop.
+SHORT_REDUCTION = 9
+# Rounding errors grow with the length of a chain of sums.
+LONGEST_CHAIN = 4096
+# The partial results of split-K are written and read again, which a part must be long to repay.
+SHORTEST_PART = 128
+# Reading so much of a row at a time comes near the speed of reading it all.
+STREAM_BYTES = 16384
+# How many runs of memory a processor follows well at once.
+STREAMS = 8
+
+# --- Contractions ---
+
+# With so few columns, and so many steps of the sum for each, lanes are better spent on the sum.
+FEW_COLUMNS, STEPS_PER_COLUMN = 3, 8
+# Rows of a result that are shorter than this waste too much of a register block.
+SHORT_ROW = 48
+# Each row of a register block may need a general register for its address.
+MOST_ROWS = 12
+# A wider block would leave registers for only one row.
+MOST_VECTORS = 16
+# A contraction with no more rows does not repay packing.
+FEW_ROWS = 32
+# Each tile packs the right factor, and needs so many rows to repay that: few where the factor is
+# in cache, and more where it is not.
+ROWS_TO_REPAY = 64, 256
+# A factor that is read for so few strips of rows is best read where it is.
+FEW_STRIPS = 4
+# The panels of a slab. More would leave the slab too shallow to repay loading the sums.
+MOST_PANELS = 8
+# A slab shares the cache with the next one, and with the sums that wait.
+SLAB_FRACTION = 3 / 16
+# With more rows in a tile, the time that packing waits for memory no longer shows.
+MOST_WAITING_ROWS = 512
+# So many prefetches at once hide among the arithmetic. More would hold up the factors' loads.
+LINES_AT_ONCE = 4
+CACHE_LINE = 64
+# Lines that are a multiple of so many bytes apart fall into few sets of a cache.
+CLASHING_STRIDE = 512
+# What a tile pays to fetch its factors, in rows and in columns of arithmetic.
+PACKING_COST, READING_COST = 16, 12
+# Beyond this, a tile's side saves no more of that.
+LONGEST_SIDE = 1024
+# Workers never start and end together, and lose so much of a tile's time by it.
+IMBALANCE = 0.2
+
+# --- Layouts ---
+
+# What it costs to bring one element into a lane, in steps of a sum: from a run of them, from a run
+# along the sum, and from anywhere.
+COPYING, CROSSING, GATHERING = 8, 10, 64
+# And to transpose one result back.
+TRANSPOSING = 20
+# About how many rows of a contraction share one packing of the right factor.
+TILE_ROWS = 256
+# Swapping the factors also costs memory for the result, so it must gain clearly.
+SWAP_MARGIN = 0.9
+# Elements that are no further apart are shuffled out of whole vectors, and need no gather.
+SHORT_STRIDE = 4
+# A transpose uses whole cache lines, and several in a row, on both of its sides.
+TRANSPOSE_SIDE = 64
+
+# --- Shaders on a driver that runs on the CPU ---
+
+# Such a driver pays dearly for each iteration of a loop.
+SHADER_UNROLLING = 8
+# Drivers take seconds over a tall block, which only a contraction of so many points repays.
+LARGE_CONTRACTION = 1 << 27
+# The rows of a block, in other contractions and in those.
+TALL_ROWS = 16, 64
+# The driver runs a few invocations side by side, in the lanes of its vectors.
+DRIVER_LANES, MOST_INVOCATIONS = 8, 64
+# Whole rows of tiles are worth so many times the invocations that have work.
+MOST_IDLING = 1.2
+# An invocation's own memory is on the stack of one of the driver's threads.
+MOST_PRIVATE_BYTES = 4096
+
+# --- Workgroups ---
+
+# About how many neighbouring threads of a GPU read memory as one.
+WARP = 32
+# The sides of a contraction's tile. A workgroup's registers hold the sums of the first.
+WORKGROUP_SIDES = 128, 64, 32
+# What the schedules keep of shared memory, for staging factors and partial sums.
+STAGING_BYTES = 8192
+# A deeper slab saves few more barriers.
+DEEPEST_SLAB = 32
+
+# --- Loops ---
+
+# About how many launches of a counted loop a Vulkan device gets for each round trip.
+LAUNCHES_PER_TRIP = 128
+# A loop keeps a tensor of up to so many bytes in registers: four of the widest vectors.
+REGISTER_BYTES = 256
+# The loops over such a tensor are unrolled, where that makes no more ops than this.
+LONGEST_UNROLLING = 256
+# A tile whose points each decide when to stop waits for its slowest, so it has few on a CPU.
+DIVERGENT_POINTS = 64
+# A loop with fewer tiles gains too little from them, if one worker can take it whole.
+FEW_TILES = 8
+# A CPU's thread takes about a hundredth of a second for so many steps, and can then be stopped.
+STEPS_BETWEEN_POLLS = 1 << 22
+# Loops that are sure to end within so many of those need never be suspended.
+POLLS_SKIPPED = 16
+# With a smaller budget, saving and restoring a tile would show.
+LEAST_BUDGET = 256
+# The scores of attention over up to so many keys stay in the cache as whole rows.
+LONGEST_SOFTMAX = 512
+# So many queries share a flag that says whether their mask rules out a block of keys.
+QUERIES_PER_FLAG = 32
+# A block of keys is a multiple of the widest vector.
+LEAST_KEY_BLOCK = 16
