@@ -46,7 +46,7 @@ def test_a_pin_changes_no_answer(engine, pin):
     assert_right(engine, program(pin))
 
 
-def test_a_pin_that_cannot_cross_cuts_the_kernel(engine):
+def test_a_pin_that_cannot_cross_ends_the_kernel(engine):
     reason = r"<text>:4:8: warning: the tile \[5, 40\] cannot cross .* output axis 1, of size 6"
     with pytest.warns(terrazzo.CompilerWarning, match=reason) as caught:
         module = lowered(program("5, 40"), "tile", target_of(engine))

@@ -45,6 +45,19 @@ def check_branches(program):
             assert np.array_equal(result, expected)
 
 
+@pytest.mark.parametrize("level", ["tile", "loops"])
+@pytest.mark.parametrize("kind", ["cpu", "vulkan"])
+def test_what_the_first_release_printed_compiles(level, kind, request):
+    device = request.getfixturevalue(kind) if kind == "vulkan" else kind
+    draw = np.random.default_rng(0).integers
+    x, w = (draw(-3, 4, shape).astype(np.float32) for shape in ((8, 12), (12, 20)))
+    rows = draw(0, 5, 8, np.int32)
+    program = terrazzo.compile((SAVED / f"steps-{level}-{kind}.mlir").read_text(), device)
+    answers = terrazzo.compile((SAVED / "steps.mlir").read_text(), "reference")(x, w, rows)
+    for result, answer in zip(program(x, w, rows), answers, strict=True):
+        np.testing.assert_array_equal(result, answer)
+
+
 def records_in(node):
     children = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
     return [node] * isinstance(node, dict) + [r for child in children for r in records_in(child)]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from terrazzo.artifact import Target
+from terrazzo.artifact.backends import BACKENDS
 from terrazzo.artifact.file import pack
 from terrazzo.cli.files import check_apart, is_ordinary, read_source, write_bytes, write_together
 from terrazzo.cli.progress import showing
@@ -17,9 +18,9 @@ from terrazzo.compiler.standalone import HEADER_START, build_standalone
 from terrazzo.support import Error
 from terrazzo.support.files import read_file
 
-FORMS = ("program", "object", "tile", "loops", "llvm", "spirv")
+FORMS = ("program", "object", "tile", "loops", *(each.language for each in BACKENDS.values()))
 # The forms that only one kind of device has.
-KINDS = {"object": "cpu", "llvm": "cpu", "spirv": "vulkan"}
+KINDS = {"object": "cpu", **{backend.language: kind for kind, backend in BACKENDS.items()}}
 # Whoever gives `-o` such a name has most likely forgotten this flag.
 OTHER_SUFFIXES = {".o": "--emit=object", ".ll": "--emit=llvm", ".mlir": "--emit=LEVEL"}
 

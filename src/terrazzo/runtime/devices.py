@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import pkgutil
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
 from terrazzo.artifact import Code
+from terrazzo.artifact.backends import BACKENDS
 from terrazzo.artifact.file import unpack
 from terrazzo.runtime.array import Array
 from terrazzo.runtime.device import Device
@@ -15,9 +17,12 @@ from terrazzo.support import Error
 from terrazzo.support.diagnostics import out_of_memory
 from terrazzo.support.files import FilePath, read_file
 from terrazzo.support.forking import COMPILER_LOCK
+from terrazzo.support.lazy import LazyModule
 
 if TYPE_CHECKING:
-    from terrazzo.runtime.vulkan.adapter import Adapter
+    from terrazzo.runtime.vulkan import device as vulkan_device
+else:
+    vulkan_device = LazyModule("terrazzo.runtime.vulkan.device")
 
 _opened = {"reference": REFERENCE}
 
@@ -44,31 +49,18 @@ def open_device(name: str) -> Device:
 
 
 def _open(name: str) -> Device:
-    if name == "cpu":
-        from terrazzo.runtime.cpu.device import CpuDevice
-        from terrazzo.runtime.cpu.target import host_target
-
-        return CpuDevice(host_target())
-
-    from terrazzo.runtime.vulkan.device import VulkanDevice
-
-    adapters = _vulkan_adapters()
-    if name not in adapters:
-        raise Error(f"there is no device {name}: Vulkan has only {', '.join(adapters)}")
-    return VulkanDevice(name, adapters[name])
-
-
-def _vulkan_adapters() -> dict[str, Adapter]:
-    from terrazzo.runtime.vulkan.adapter import find_adapters
-
-    return {f"vulkan:{i}" if i else "vulkan": adapter for i, adapter in enumerate(find_adapters())}
+    device: Device = pkgutil.resolve_name(BACKENDS[name.partition(":")[0]].runtime)(name)
+    return device
 
 
 def list_devices() -> list[Listing]:
     """The CPU, the Vulkan devices with the best first, and the reference."""
     try:
         with COMPILER_LOCK:
-            vulkan = [Listing(name, gpu.description) for name, gpu in _vulkan_adapters().items()]
+            vulkan = [
+                Listing(name, gpu.description)
+                for name, gpu in vulkan_device.named_adapters().items()
+            ]
     except Error as error:
         vulkan = [Listing("vulkan", str(error), available=False)]
     try:

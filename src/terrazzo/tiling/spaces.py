@@ -31,8 +31,11 @@ def rewrite_free_stages(module: ir.Operation, rules: RuleSet) -> None:
         rewrite_greedily(function, rules)
 
 
-def _functions(module: ir.Operation) -> list[func.Func]:
-    return [op for op in module.regions[0].block if isinstance(op, func.Func)]
+def _functions(root: ir.Operation) -> list[ir.Operation]:
+    """A module's, without its kernels. Any other op stands for itself."""
+    if root.name != "builtin.module":
+        return [root]
+    return [op for op in root.regions[0].block if isinstance(op, func.Func)]
 
 
 def reshape(stage: tile.Stage, shape: Sequence[int], over: Sequence[int]) -> None:

@@ -38,3 +38,76 @@ tile.kernel @adds_twice(%x: tensor<8xi32>) -> tensor<8xi32> grid [8] tile [3] {
   } : (tensor<8xi32>) -> tensor<8xi32>
   tile.return %0 : tensor<8xi32>
 }
+
+// -----
+
+tile.kernel @scheduled() -> tensor<8xi32> grid [8] tile [4] {
+  // expected-error @+1 {{needs its block of [8] to fit in the tile, [4]}}
+  %0 = tile.map [8] attributes {schedule = #tile.vectorized<lanes = 8>} {
+    %a = tile.index [d0] : i32
+    tile.yield %a : i32
+  } : tensor<8xi32>
+  tile.return %0 : tensor<8xi32>
+}
+
+// -----
+
+tile.kernel @scheduled() -> tensor<8xi32> grid [8] tile [4] {
+  // expected-error @+1 {{its 'lanes' to be a power of 2}}
+  %0 = tile.map [8] attributes {schedule = #tile.vectorized<lanes = 3>} {
+    %a = tile.index [d0] : i32
+    tile.yield %a : i32
+  } : tensor<8xi32>
+  tile.return %0 : tensor<8xi32>
+}
+
+// -----
+
+tile.kernel @scheduled() -> tensor<8xi32> grid [8] tile [4] {
+  // expected-error @+1 {{needs a reduction whose operands may be taken in any order}}
+  %0 = tile.map [8] attributes {schedule = #tile.horizontal<lanes = 4>} {
+    %a = tile.index [d0] : i32
+    tile.yield %a : i32
+  } : tensor<8xi32>
+  tile.return %0 : tensor<8xi32>
+}
+
+// -----
+
+tile.kernel @scheduled() -> tensor<8xi32> grid [8] tile [4] {
+  // expected-error @+1 {{which needs a contraction}}
+  %0 = tile.map [8] attributes {schedule = #tile.register_block<rows = 1, vectors = 1>} {
+    %a = tile.index [d0] : i32
+    tile.yield %a : i32
+  } : tensor<8xi32>
+  tile.return %0 : tensor<8xi32>
+}
+
+// -----
+
+tile.kernel @scheduled() -> tensor<8xi32> grid [8] tile [4] {
+  // expected-error @+1 {{needs its 'vectors'}}
+  %0 = tile.map [8] attributes {schedule = #tile.packed<rows = 1>} {
+    %a = tile.index [d0] : i32
+    tile.yield %a : i32
+  } : tensor<8xi32>
+  tile.return %0 : tensor<8xi32>
+}
+
+// -----
+
+tile.kernel @carries_a_neighbour(%x: tensor<8xi32>, %go: tensor<1xi1>) -> tensor<8xi32> grid [8] {
+  %0 = tile.loop(%x) while {
+  ^bb0(%state: tensor<8xi32>):
+    tile.yield %go : tensor<1xi1>
+  } do {
+  ^bb0(%state: tensor<8xi32>):
+    %next = tile.map [8] {
+      // expected-error @+1 {{reads what another tile may compute}}
+      %a = tile.load %state[7 - d0] : tensor<8xi32>
+      tile.yield %a : i32
+    } : tensor<8xi32>
+    tile.yield %next : tensor<8xi32>
+  } : (tensor<8xi32>) -> tensor<8xi32>
+  tile.return %0 : tensor<8xi32>
+}

@@ -1,7 +1,7 @@
 // Each step runs alone, on the text of the one before.
 // RUN: terrazzo opt %s --convert-stablehlo-to-tile -o %t.fused
 // RUN: FileCheck %s --check-prefix=FUSED < %t.fused
-// RUN: terrazzo opt %t.fused --simplify-spaces --split-reductions --form-kernels --insert-copies --choose-tiles -o %t.tiled
+// RUN: terrazzo opt %t.fused --simplify-spaces --split-reductions --form-kernels --insert-copies --choose-schedules -o %t.tiled
 // RUN: FileCheck %s --check-prefix=TILED < %t.tiled
 // RUN: terrazzo opt %t.tiled --convert-tile-to-loops | FileCheck %s --check-prefix=LOOPS
 
@@ -15,7 +15,7 @@
 // TILED: tile.launch @kernel0(%arg0)
 // TILED-NEXT: tile.launch @kernel1(%arg0)
 // TILED: tile.kernel @kernel0({{.*}} grid [512] tile [16]
-// TILED-NEXT: tile.reduce [512] over [4, 64]
+// TILED-NEXT: tile.reduce [512] over [4, 64] attributes {schedule = #tile.horizontal<lanes = 16, vectors = 4>}
 // TILED-NEXT: tile.load %{{.*}}[d1 * 32768 + d0 * 64 + d2]
 // TILED: tile.map [512]
 // TILED: tile.kernel @kernel1

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.ir.building import InsertionPoint
-from terrazzo.lowering.counted_loops import count_turns
+from terrazzo.tiling.trip_counts import trip_count
 
 CONTROL = hlo.While, hlo.If
 
@@ -53,7 +53,7 @@ def add_carried(loop: hlo.While, initial: ir.Value) -> ir.Value:
 
 def guard(loop: hlo.While) -> None:
     """Makes sure that what is put just before the loop runs only if the body does."""
-    if count_turns(loop):
+    if trip_count(loop):
         return
     entered, skipped = ir.Block(), ir.Block()
     with ir.before(loop):

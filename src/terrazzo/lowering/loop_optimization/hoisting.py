@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from terrazzo import ir
 from terrazzo.dialects import scf, tile
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.counted_loops import count_turns
+from terrazzo.tiling.trip_counts import trip_count
 from terrazzo.lowering.loop_optimization.control import CONTROL, guard, inputs_of
 from terrazzo.lowering.loop_optimization.reads import is_large, sliced_values
 from terrazzo.lowering.stablehlo_to_tile.fusion import ROOTS, VIEWS
@@ -25,8 +25,8 @@ _CHEAP = (
 
 def hoist_invariants(loop: hlo.While) -> None:
     """Hoists from its condition and its body, and from the loops and branches in those."""
-    turns = count_turns(loop)
-    if turns == 0:
+    count = trip_count(loop)
+    if count == 0:
         return
     invariant = list(_invariant_ops(loop))
     fused, sliced = _better_fused(invariant), sliced_values(invariant)
@@ -34,7 +34,7 @@ def hoist_invariants(loop: hlo.While) -> None:
     hoisted = []
     for op in reversed(invariant):
         value = op.results[0]
-        is_little_read = value in sliced and sliced[value] * (turns or 1) < value.shaped.size
+        is_little_read = value in sliced and sliced[value] * (count or 1) < value.shaped.size
         stays = op in fused or (is_little_read and not isinstance(op, ROOTS + CONTROL))
         if not stays or value in needed:
             hoisted.append(op)
@@ -64,7 +64,7 @@ def _invariant_ops(loop: hlo.While) -> Iterator[ir.Operation]:
 
 
 def _may_be_endless(op: ir.Operation) -> bool:
-    return any(count_turns(loop) is None for loop in op.find(hlo.While))
+    return any(trip_count(loop) is None for loop in op.find(hlo.While))
 
 
 def _is_costly(op: ir.Operation) -> bool:

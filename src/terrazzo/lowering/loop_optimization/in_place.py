@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.counted_loops import count_turns
+from terrazzo.tiling.trip_counts import trip_count
 from terrazzo.lowering.loop_optimization.control import peel, tensor_ops, yielded
 from terrazzo.lowering.loop_optimization.reads import is_large
 from terrazzo.lowering.loop_optimization.sparsity import Sparsity
@@ -34,7 +34,7 @@ def peel_for_zeros(function: ir.Operation) -> bool:
 
 
 def _gains_from_peeling(loop: hlo.While) -> bool:
-    if not any(map(is_large, loop.inputs)) or count_turns(loop) in (0, 1):
+    if not any(map(is_large, loop.inputs)) or trip_count(loop) in (0, 1):
         return False
     steps = list(zip(loop.body.arguments, loop.body.terminator.operands, strict=True))
     return any(

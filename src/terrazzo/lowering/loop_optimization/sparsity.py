@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.counted_loops import count_turns
+from terrazzo.tiling.trip_counts import trip_count
 from terrazzo.lowering.loop_optimization.branches import can_select
 from terrazzo.lowering.loop_optimization.control import CONTROL, tensor_ops, yielded
 from terrazzo.lowering.loop_optimization.reads import SMALL_SHARE, is_large
@@ -230,12 +230,12 @@ class Sparsity:
 
     def _loop(self, loop: hlo.While, value: ir.Value) -> Difference | None:
         """Of what a counted loop accumulates, where it starts from a fill."""
-        initial, turns = loop.inputs[value.index], count_turns(loop)
+        initial, count = loop.inputs[value.index], trip_count(loop)
         lineage, old = list(self.lineage(*yielded(value))), loop.body.arguments[value.index]
-        if (fill := self.fill(initial)) is None or not turns or old not in lineage:
+        if (fill := self.fill(initial)) is None or not count or old not in lineage:
             return None
         changes = self.changes[value] = lineage[: lineage.index(old)]
-        each, first = self._union(fill, changes, times=turns), self._union(fill, [initial])
+        each, first = self._union(fill, changes, times=count), self._union(fill, [initial])
         return Difference(fill, [initial], each.size + first.size, each.sets + first.sets)
 
 

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.counted_loops import count_turns
+from terrazzo.tiling.trip_counts import trip_count
 from terrazzo.lowering.loop_optimization.branches import speculate, to_select
 from terrazzo.lowering.loop_optimization.control import (
     add_carried,
@@ -181,7 +181,7 @@ def _logged(loop: hlo.While, windows: Windows) -> Windows:
             return argument, Tensor(add_result(loop, {loop.body: step(argument).value}))
 
     def log(start: Tensor) -> Tensor:
-        shape = (count_turns(loop) or 0, *start.shape)
+        shape = (trip_count(loop) or 0, *start.shape)
         return carry(shape, lambda old: tensor.update_slice(old, 0, counter, start.expand_dims(0)))[
             1
         ]

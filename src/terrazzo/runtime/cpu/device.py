@@ -6,7 +6,7 @@ from functools import partial
 from terrazzo.artifact import ALIGNMENT, CPU_ENTRY, Code, CpuCode, Target
 from terrazzo.runtime.cpu.linker import Library
 from terrazzo.runtime.cpu.pool import THREAD_LIMIT, Pool, check_platform
-from terrazzo.runtime.cpu.target import architecture_of, system_of
+from terrazzo.runtime.cpu.target import architecture_of, host_target, system_of
 from terrazzo.runtime.device import Device
 from terrazzo.runtime.host import HOST_MEMORY
 from terrazzo.runtime.memory import Buffer
@@ -42,6 +42,10 @@ class CpuDevice(Device):
         if missing := sorted(needed.difference(self.target.features)):
             names = ", ".join(feature[1:] for feature in missing)
             raise Error(f"the program needs features that this CPU lacks: {names}; {PORTABLE}")
+
+
+def open_cpu(name: str) -> CpuDevice:
+    return CpuDevice(host_target())
 
 
 class Executable:

@@ -4,7 +4,7 @@ from terrazzo.artifact import Code, VulkanCode
 from terrazzo.runtime.device import Device
 from terrazzo.runtime.memory import Buffer
 from terrazzo.runtime.program import Run
-from terrazzo.runtime.vulkan.adapter import Adapter
+from terrazzo.runtime.vulkan.adapter import Adapter, find_adapters
 from terrazzo.runtime.vulkan.checks import check_code
 from terrazzo.runtime.vulkan.driver import Driver
 from terrazzo.runtime.vulkan.executable import Executable
@@ -14,6 +14,7 @@ from terrazzo.runtime.vulkan.memory import (
     VulkanMemory,
     shares_host_memory,
 )
+from terrazzo.support import Error
 
 
 class VulkanDevice(Device):
@@ -32,3 +33,14 @@ class VulkanDevice(Device):
             return super()._prepare(code, constants)
         check_code(code, self.driver.adapter)
         return Executable(code, constants, self.driver, self.memory).run
+
+
+def named_adapters() -> dict[str, Adapter]:
+    return {f"vulkan:{i}" if i else "vulkan": adapter for i, adapter in enumerate(find_adapters())}
+
+
+def open_vulkan(name: str) -> VulkanDevice:
+    adapters = named_adapters()
+    if name not in adapters:
+        raise Error(f"there is no device {name}: Vulkan has only {', '.join(adapters)}")
+    return VulkanDevice(name, adapters[name])

@@ -7,11 +7,11 @@ from terrazzo import ir
 from terrazzo.artifact import Target
 from terrazzo.dialects import gpu, scf
 from terrazzo.ir.analysis import children
-from terrazzo.tiling import tuning
 from terrazzo.targets.cpu.arithmetic import ARITHMETIC, X86_ARITHMETIC
 from terrazzo.targets.cpu.lanes import LANES
 from terrazzo.targets.cpu.memory import MEMORY
 from terrazzo.targets.cpu.writer import Emitters, Unsupported, Writer, type_text
+from terrazzo.tiling import tuning
 
 # How control can reach a block: the label that it comes from, and the values that it brings.
 Edge = tuple[str, Sequence[ir.Value]]
@@ -54,7 +54,9 @@ class KernelWriter(Writer):
             return ""
         is_short = isinstance(loop, scf.For) and _unrolled_length(loop) <= tuning.LONGEST_UNROLLING
         number, hint = len(self.metadata), "full" if is_short else "disable"
-        self.metadata.append(f'!{number} = distinct !{{!{number}, !{{!"llvm.loop.unroll.{hint}"}}}}')
+        self.metadata.append(
+            f'!{number} = distinct !{{!{number}, !{{!"llvm.loop.unroll.{hint}"}}}}'
+        )
         return f", !llvm.loop !{number}"
 
     def phi(self, position: int, edges: Sequence[Edge]) -> str:
