@@ -2,7 +2,11 @@ import re
 from html.parser import HTMLParser
 from pathlib import Path
 
+import jax.numpy as jnp
+import numpy as np
+from compiler.engines import export
 from faults.programs import COUNTDOWN
+from jax import lax
 
 from terrazzo import parse
 from terrazzo.compiler.explanation import explain
@@ -58,8 +62,19 @@ def test_the_page_has_times_and_keeps_names_as_text(terrazzo):
 
 
 def test_arrows_pass_through_a_loop():
-    explanation = explain(parse(COUNTDOWN), "cpu", profile=False)
+    def reverse_often(x):
+        return lax.while_loop(lambda y: y[0] < 9, lambda y: y[::-1] - 1, jnp.sin(x))
+
+    text = export(reverse_often, np.ones(100_000, np.float32))
+    explanation = explain(parse(text), "cpu", profile=False)
     ops = [" ".join(kernel.source_ops) for kernel in explanation.kernels]
-    test, step = (next(n for n, of in enumerate(ops) if op in of) for op in ("compare", "subtract"))
-    before_the_loop = 0
-    assert {(before_the_loop, test), (before_the_loop, step)} <= set(explanation.edges)
+    before, test, step = (
+        next(n for n, of in enumerate(ops) if op in of) for op in ("sine", "compare", "subtract")
+    )
+    assert {(before, test), (before, step)} <= set(explanation.edges)
+
+
+def test_a_loop_that_may_never_end_is_not_timed():
+    [kernel] = explain(parse(COUNTDOWN), "cpu", profile=True).kernels
+    assert (kernel.kind, kernel.seconds) == ("loop", None)
+    assert any(line.startswith("in a loop: map") for line in kernel.schedules)

@@ -33,8 +33,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def bug(monkeypatch):
-    monkeypatch.setitem(catalog.PASSES, "choose-tiles", f"{__name__}:buggy_pass")
-    return r"internal compiler error in the pass choose-tiles: KeyError: 'unlucky\non cpu'"
+    monkeypatch.setitem(catalog.PASSES, "choose-schedules", f"{__name__}:buggy_pass")
+    return r"internal compiler error in the pass choose-schedules: KeyError: 'unlucky\non cpu'"
 
 
 @pytest.fixture
@@ -72,8 +72,8 @@ def test_a_pass_that_fails_is_named(bug, folder, check_reproduces, form):
         "compile p.mlir --emit=object --cpu aarch64 -o p.o",
         "compile p.mlir --emit=loops",
         "explain p.mlir",
-        "opt --set-target --convert-stablehlo-to-tile --form-kernels --choose-tiles p.mlir",
-        "opt --set-target --convert-stablehlo-to-tile --form-kernels --choose-tiles -o -",
+        "opt --set-target --convert-stablehlo-to-tile --form-kernels --choose-schedules p.mlir",
+        "opt --set-target --convert-stablehlo-to-tile --form-kernels --choose-schedules -o -",
     ],
 )
 def test_every_command_reports_it(bug, folder, capsys, monkeypatch, check_reproduces, line):

@@ -55,7 +55,15 @@ def test_a_handler_runs_once_and_keeps_its_own_exception():
     assert (exit.value.code, calls) == (3, [1])
 
 
-def test_an_interrupt_within_a_release_that_the_collector_runs():
+@pytest.fixture
+def no_gc_callbacks():
+    """Those that JAX and Hypothesis register would get the interrupt first, and lose it."""
+    saved, gc.callbacks[:] = list(gc.callbacks), []
+    yield
+    gc.callbacks[:] = saved
+
+
+def test_an_interrupt_within_a_release_that_the_collector_runs(no_gc_callbacks):
     owner = Owner()
     owner.itself = owner
     on_death(owner, signal.raise_signal, signal.SIGINT)

@@ -49,7 +49,7 @@ def test_axes_of_size_one_pair_from_the_right():
     [
         (((2, 27), (2, 3, 3, 3), (2, 6)), "output axis 2, of size 3,"),
         (((2, 4), (1, 2, 2, 2), (2, 33)), "output axis 3, of size 2, cannot grow"),
-        (((4, 2), (8,), (1, 4)), "output axis 0, of size 8, is cut"),
+        (((4, 2), (8,), (1, 4)), "output axis 0, of size 8, is split"),
         (((1,), (), (2,)), "rank 0"),
         (((2, -3), (6,), (1, 1)), "not positive"),
         (((2, 3), (6,), (1.5, 1)), "integers"),

@@ -1,5 +1,6 @@
 """What became of a program: its kernels, what each does, and how long each takes."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -52,7 +53,8 @@ def explain(module: ir.Operation, device: str, profile: bool) -> Explanation:
     for kernel in map(symbols.__getitem__, numbers):
         assert isinstance(kernel, tile.Kernel)
         report = _report(kernel, [op for op in launches if op.kernel == kernel.sym_name])
-        if profile:
+        # On made-up inputs, a loop with no trip count might never end.
+        if profile and all(loop.trip_count is not None for loop in tile.loops_in(kernel.ops)):
             work = max(report.operations, report.bytes)
             report.seconds = time_kernel(kernel, work, target, device)
         reports.append(report)
@@ -122,20 +124,28 @@ def _schedule(stage: tile.Stage) -> str:
     return f"{'in a loop: ' * loops}{_kind(stage)} {space}, {schedule}"
 
 
+def _points(stage: tile.Stage) -> int:
+    """In one launch. A loop with no trip count counts as one iteration."""
+    loops = (op for op in stage.ancestors() if isinstance(op, tile.Loop))
+    return stage.work * math.prod(loop.trip_count or 1 for loop in loops)
+
+
 def _operations(stage: tile.Stage) -> int:
     """Scalar operations before transcendentals are expanded."""
     blocks = [stage.body, *(stage.regions[-1].blocks if len(stage.regions) > 1 else ())]
     ops = [op for block in blocks for op in block if op.operands and op.results]
-    return stage.work * sum(not isinstance(op, tile.Access) for op in ops)
+    return _points(stage) * sum(not isinstance(op, tile.Access) for op in ops)
 
 
 def _bytes(kernel: tile.Kernel) -> int:
     """What it must move at the least: each element that it reads or writes, once."""
     touched: Counter[ir.Value] = Counter()
     for stage in kernel.stages:
-        touched.update(dict.fromkeys(stage.outputs, stage.work))
+        touched.update(dict.fromkeys(stage.outputs, _points(stage)))
         for load in stage.loads:
-            touched[load.source] += stage.work
+            touched[load.source] += _points(stage)
+    for loop in tile.loops_in(kernel.ops):
+        touched.update({tensor: tensor.shaped.size for tensor in loop.outputs})
     tensors = *kernel.body.arguments, *kernel.body.terminator.operands
     return sum(
         min(tensor.shaped.size, touched[tensor]) * ir.dtype_of(tensor.shaped.element).itemsize

@@ -21,9 +21,9 @@ func.func @both_ways(%a: tensor<16x64xf32>, %b: tensor<16x12xf32>, %bias: tensor
 
 // -----
 
-// CHECK-LABEL: @cut
-// CHECK: stablehlo.reshape {{.*}}{terrazzo.cut}
-func.func @cut(%x: tensor<2x3xf32>) -> tensor<3x2xf32> {
+// CHECK-LABEL: @torn
+// CHECK: stablehlo.reshape {{.*}}{terrazzo.kernel_boundary}
+func.func @torn(%x: tensor<2x3xf32>) -> tensor<3x2xf32> {
   %0 = stablehlo.negate %x {terrazzo.tile = array<i64: 2, 1>} : tensor<2x3xf32>
   // expected-warning @+1 {{cannot cross this reshape from [2, 3] to [3, 2]: output axis 1}}
   %1 = stablehlo.reshape %0 : (tensor<2x3xf32>) -> tensor<3x2xf32>

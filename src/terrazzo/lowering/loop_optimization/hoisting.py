@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from terrazzo import ir
 from terrazzo.dialects import scf, tile
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.tiling.trip_counts import trip_count
 from terrazzo.lowering.loop_optimization.control import CONTROL, guard, inputs_of
 from terrazzo.lowering.loop_optimization.reads import is_large, sliced_values
 from terrazzo.lowering.stablehlo_to_tile.fusion import ROOTS, VIEWS
+from terrazzo.tiling.trip_counts import trip_count
 
 # Each takes an instruction or so for an element.
 _CHEAP = (

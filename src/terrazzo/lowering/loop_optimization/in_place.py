@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.tiling.trip_counts import trip_count
 from terrazzo.lowering.loop_optimization.control import peel, tensor_ops, yielded
 from terrazzo.lowering.loop_optimization.reads import is_large
 from terrazzo.lowering.loop_optimization.sparsity import Sparsity
 from terrazzo.lowering.loop_optimization.tracking import Tracker, needs_buffer, replace_with_patch
 from terrazzo.lowering.loop_optimization.zeros import has_no_negative_zero
+from terrazzo.tiling.trip_counts import trip_count
 
 
 def peel_for_zeros(function: ir.Operation) -> bool:

@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.tiling.trip_counts import trip_count
 from terrazzo.lowering.loop_optimization.branches import can_select
 from terrazzo.lowering.loop_optimization.control import CONTROL, tensor_ops, yielded
 from terrazzo.lowering.loop_optimization.reads import SMALL_SHARE, is_large
 from terrazzo.lowering.loop_optimization.zeros import has_no_negative_zero, is_negative_zero
+from terrazzo.tiling.trip_counts import trip_count
 
 Number = ir.IntegerAttr | ir.FloatAttr
 

@@ -8,7 +8,6 @@ from itertools import accumulate
 
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.tiling.trip_counts import trip_count
 from terrazzo.lowering.loop_optimization.branches import speculate, to_select
 from terrazzo.lowering.loop_optimization.control import (
     add_carried,
@@ -21,6 +20,7 @@ from terrazzo.lowering.loop_optimization.reads import is_local
 from terrazzo.lowering.loop_optimization.sparsity import Number, Sparsity, one_hot
 from terrazzo.lowering.loop_optimization.windows import Windows, updated_windows
 from terrazzo.tensor import Shape, Tensor
+from terrazzo.tiling.trip_counts import trip_count
 
 
 class Tracker:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.tiling.trip_counts import trip_count
 from terrazzo.lowering.loop_optimization.control import yielded
+from terrazzo.tiling.trip_counts import trip_count
 
 # Each element of the result is one of the first operand's.
 _MOVES = (

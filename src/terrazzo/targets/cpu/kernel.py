@@ -49,7 +49,7 @@ class KernelWriter(Writer):
         return self.label, terminator.operands
 
     def loop_hint(self, loop: scf.For | scf.While) -> str:
-        """Where state is to stay in registers, the short loops over it are unrolled, and no other."""
+        """For state to stay in registers, the short loops over it are unrolled, and no other."""
         if not self.promotes:
             return ""
         is_short = isinstance(loop, scf.For) and _unrolled_length(loop) <= tuning.LONGEST_UNROLLING

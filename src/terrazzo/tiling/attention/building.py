@@ -94,4 +94,5 @@ def wrapped(wrapper: Wrapper, value: ir.Value, other: ir.Value) -> ir.Value:
     if isinstance(wrapper.op, arith.Select):
         choices = value, arith.constant(0, value.type)
         return arith.Select(other, *(choices if wrapper.position == 1 else choices[::-1])).result
-    return type(wrapper.op)(value, converted(other, value.type)).results[0]
+    scale = arith.MulF if isinstance(wrapper.op, arith.MulF) else arith.DivF
+    return scale(value, converted(other, value.type)).result

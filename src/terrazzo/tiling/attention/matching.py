@@ -179,7 +179,8 @@ class _Matcher:
             score.type, ir.FloatType
         ):
             raise _Mismatch
-        products = [op for op in ops_behind([score]) if self._is_product(op)]
+        loads = [op for op in ops_behind([score]) if isinstance(op, tile.Load)]
+        products = list(filter(self._is_product, loads))
         stages = self._follow_scores(products, maxima[0].offset)
         self._statistics[stage] = output
         extremes = [s for s in self._statistics.values() if not self._is_sum(s)]
@@ -305,6 +306,7 @@ class _Matcher:
                     raise _Mismatch
             case _:
                 raise _Mismatch
+        assert op is not None
         wrapper = Wrapper(op, position)
         if self._varies_with_key(wrapper.other):
             self._check_is_known(wrapper.other)

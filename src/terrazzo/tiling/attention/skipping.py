@@ -85,7 +85,8 @@ def _flags(
 ) -> Flag:
     """One for each block and group of queries: few enough to take no memory to speak of."""
     keys, count, extents = attention.keys, ceil_div(attention.keys, block), attention.shape
-    *outer, grouped = axes if attention.rows[-1] in axes else [*axes, None]
+    grouped = attention.rows[-1] if attention.rows[-1] in axes else None
+    outer = [axis for axis in axes if axis != grouped]
     queries = 1 if grouped is None else extents[grouped]
     group = min(tuning.QUERIES_PER_FLAG, queries)
     stages = Stages(attention, outer, ceil_div(queries, group), count)
