@@ -55,7 +55,7 @@ class CpuCode:
         typedef void (*Kernel)(void **buffers, int64_t tile, void *scratch);
 
     `parallel_for` runs each tile once, and gives every thread `scratch_bytes` of its own. At each
-    turn of a `while`, the entry calls `should_stop`, and returns 1 at once if that is not 0.
+    iteration of a `while`, the entry calls `should_stop`, and returns 1 at once if that is not 0.
     Otherwise it returns 0. Arguments and results are aligned as their elements are. The only
     symbols that the object may need are those of libc and libm.
     """

@@ -116,7 +116,7 @@ def reduce_in_workgroup(root: AllReduce) -> ir.Value:
             scf.Yield()
         gpu.Barrier()
     total = load(element_pointer(totals, ()))
-    gpu.Barrier()  # In a loop, the next turn writes the same memory.
+    gpu.Barrier()  # In a loop, the next iteration writes the same memory.
     return total
 
 

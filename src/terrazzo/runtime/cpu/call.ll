@@ -16,8 +16,8 @@
 %Watch = type {
   %Context,
   ptr,  ; 1: Python's state for this thread
-  i64,  ; 2: the turns left until the clock is read
-  i64,  ; 3: the turns between two readings
+  i64,  ; 2: the iterations left until the clock is read
+  i64,  ; 3: the iterations between two readings
   i64,  ; 4: the last reading
   i64   ; 5: when Python last looked for signals
 }
@@ -49,8 +49,8 @@ define i32 @call_program_interruptibly(ptr %call) {
   ret i32 %status
 }
 
-; The clock costs as much as a quick turn, so it is read at up to every 32nd of those. Taking the
-; GIL may mean waiting 5 ms for another thread, so that happens ten times a second.
+; The clock costs as much as a quick iteration, so it is read at up to every 32nd of those. Taking
+; the GIL may mean waiting 5 ms for another thread, so that happens ten times a second.
 define internal i32 @stop_if_signalled(ptr %watch) {
 entry:
   %left.field = getelementptr %Watch, ptr %watch, i32 0, i32 2

@@ -59,10 +59,17 @@ class ThreadFamily(Family):
         return Vectorized(lanes, vectors)
 
     def schedule_in(self, kernel: tile.Kernel, stage: tile.Stage) -> Schedule:
+        if kernel.has_loops and self._is_odd_state(stage):
+            return Vectorized(unroll=choices.unrolling(stage))
         schedule = super().schedule_in(kernel, stage)
         if isinstance(schedule, Vectorized | Collapsed) and self._has_time_to_fetch(kernel, stage):
             return schedule.replace(prefetch=True)
         return schedule
+
+    def _is_odd_state(self, stage: tile.Stage) -> bool:
+        """Vectors that overlap would pass through memory, where a few scalars stay in registers."""
+        is_short = math.prod(stage.over) <= tuning.SHORT_REDUCTION
+        return is_short and stage.size < self.lanes // 2 and stage.size.bit_count() > 1
 
     def _has_time_to_fetch(self, kernel: tile.Kernel, stage: tile.Stage) -> bool:
         """Without prefetching, a thread waits for memory in one stage, and idles it in the next."""
