@@ -19,8 +19,10 @@ from terrazzo.lowering.loop_optimization.round_trips import (
     flatten_nested_updates,
     narrow_widened_scatters,
 )
+from terrazzo.lowering.loop_optimization.windows import fits_windows
 from terrazzo.passes.canonicalize import canonicalize
 from terrazzo.passes.cse import cse
+from terrazzo.tiling.outlining import host_blocks
 from terrazzo.tiling.spaces import simplify_spaces
 
 __all__ = ["optimize_loop_stages", "optimize_loops"]
@@ -31,40 +33,41 @@ def optimize_loops(module: ir.Operation) -> None:
 
     It needs calls inlined, and ops decomposed.
     """
-    for function in module.find(func.Func):
-        if function.find(hlo.While):
+    for function in ir.analysis.children(module):
+        if isinstance(function, func.Func) and function.find(hlo.While):
             check_types(function)
-            _optimize_function(function)
+            while forward_branch_results(function):
+                canonicalize(function)
+            drop_dead_values(function)
+            if fits_windows(function):
+                _make_changes_sparse(function)
+            # Outer loops go first, so that an op leaves all the loops that it can in one step.
+            for loop in function.find(hlo.While):
+                hoist_invariants(loop)
+            canonicalize(function)
+            cse(function)
 
 
-def _optimize_function(function: ir.Operation) -> None:
-    while forward_branch_results(function):
-        canonicalize(function)
-    drop_dead_values(function)
+def _make_changes_sparse(function: func.Func) -> None:
+    """Inner loops go first, since an outer one needs to see what they have become."""
     for loop in reversed(function.find(hlo.While)):
         narrow_widened_scatters(loop)
         flatten_nested_updates(loop)
     if peel_for_zeros(function):
         canonicalize(function)
-    # An outer loop needs to see what its inner loops have become.
     for loop in reversed(function.find(hlo.While)):
         update_in_place(loop)
         select_sliced_results(loop)
     drop_dead_values(function)
     for loop in function.find(hlo.While):
         mask_sliced_updates(loop)
-    # Each op leaves the outermost loop that it can, in one step.
-    for loop in function.find(hlo.While):
-        hoist_invariants(loop)
-    canonicalize(function)
-    cse(function)
 
 
 def optimize_loop_stages(module: ir.Operation) -> None:
     """In each loop, computes only the elements that are read, and reads them before any update."""
-    loops = module.find(scf.While)
-    for loop in reversed(loops):
-        hoist_stages(loop)
-    for loop in loops:
+    functions = (op for op in ir.analysis.children(module) if isinstance(op, func.Func))
+    blocks = [block for function in functions for block in host_blocks(function)]
+    for loop in reversed([op for block in blocks for op in block if isinstance(op, scf.While)]):
         if narrow_stages(loop) | read_before_updates(loop):
             simplify_spaces(loop)
+        hoist_stages(loop)

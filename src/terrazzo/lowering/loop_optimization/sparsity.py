@@ -17,6 +17,8 @@ Number = ir.IntegerAttr | ir.FloatAttr
 
 # The code for each set of windows looks at all the other sets.
 MOST_SETS = 16
+# Building the windows is recursive.
+MOST_DEPTH = 100
 
 # These are exact on Python's numbers, where an operand is zero and the result is zero or one.
 _ARITHMETIC: dict[type[ir.Operation], Callable[..., float]] = {
@@ -37,6 +39,11 @@ class Difference(NamedTuple):
     parts: Sequence[ir.Value] = ()
     size: int = 0  # A bound on the elements in all those windows.
     sets: int = 0  # How many `Windows` describe them.
+    depth: int = 0  # Of parts within parts.
+
+    def is_sparse_in(self, value: ir.Value) -> bool:
+        is_simple = self.sets <= MOST_SETS and self.depth <= MOST_DEPTH
+        return is_simple and self.size <= value.shaped.size * SMALL_SHARE
 
 
 class Sum(NamedTuple):
@@ -52,6 +59,7 @@ class Sparsity:
 
     def __init__(self, ops: Iterable[ir.Operation]) -> None:
         self._differences: dict[ir.Value, Difference] = {}
+        self._proven_sums: set[ir.Value] = set()  # These hold no -0.0.
         # The sums that would have a difference, if their bases were known to hold no -0.0.
         self.unproven: list[Sum] = []
         # For a loop's result, the versions that lead from its state in one iteration to the next.
@@ -70,11 +78,7 @@ class Sparsity:
         for op in ops:
             for value in op.results:
                 found = self._analyse(op, value) if value.shaped.size > 1 else None
-                if (
-                    found
-                    and found.sets <= MOST_SETS
-                    and found.size <= value.shaped.size * SMALL_SHARE
-                ):
+                if found and found.is_sparse_in(value):
                     self._differences[value] = found
 
     def of(self, value: ir.Value) -> Difference | None:
@@ -109,7 +113,8 @@ class Sparsity:
     ) -> Difference:
         found = [self._differences[part] for part in parts if part in self._differences]
         size, sets = sum(d.size for d in found), sum(d.sets for d in found)
-        return Difference(base, parts, size * times + own, sets + bool(own))
+        depth = 1 + max((d.depth for d in found), default=0)
+        return Difference(base, parts, size * times + own, sets + bool(own), depth)
 
     def _analyse(self, op: ir.Operation, value: ir.Value) -> Difference | None:
         match op:
@@ -204,7 +209,10 @@ class Sparsity:
             if (fill := self.fill(other)) is None or _number(fill) != isinstance(op, hlo.Multiply):
                 continue
             adds_positive_zero = is_negative_zero(fill.value) == isinstance(op, hlo.Subtract)
-            if isinstance(op, hlo.Multiply) or not adds_positive_zero or has_no_negative_zero(base):
+            if isinstance(op, hlo.Multiply) or not adds_positive_zero:
+                return self._union(base, [other])
+            if base in self._proven_sums or has_no_negative_zero(base):
+                self._proven_sums.add(op.result)
                 return self._union(base, [other])
             if earlier := self._earlier_term(op, base):
                 return self._union(base, [other, earlier])
@@ -236,7 +244,7 @@ class Sparsity:
             return None
         changes = self.changes[value] = lineage[: lineage.index(old)]
         each, first = self._union(fill, changes, times=count), self._union(fill, [initial])
-        return Difference(fill, [initial], each.size + first.size, each.sets + first.sets)
+        return first._replace(size=first.size + each.size, sets=first.sets + each.sets)
 
 
 def _number(fill: Number) -> float:

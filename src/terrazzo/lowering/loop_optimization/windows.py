@@ -105,6 +105,12 @@ class Windows:
         return Windows(self.shape, self.sizes, starts)
 
 
+def fits_windows(function: ir.Operation) -> bool:
+    """Whether an i32 can hold twice any position along an axis of any of its tensors."""
+    types = {value.shaped for op in function.walk() for value in (*op.operands, *op.results)}
+    return all(extent < 2**30 for type in types for extent in type.shape)
+
+
 def clamped(index: Tensor, low: int, high: int) -> Tensor:
     """Integers of any type, clamped, as i32. `low` is at most 0."""
     element = index.element
