@@ -11,7 +11,7 @@ from terrazzo.lowering.entry import check_types
 from terrazzo.lowering.loop_optimization.branches import select_sliced_results
 from terrazzo.lowering.loop_optimization.hoisting import hoist_invariants, hoist_stages
 from terrazzo.lowering.loop_optimization.in_place import peel_for_zeros, update_in_place
-from terrazzo.lowering.loop_optimization.liveness import drop_dead_values, forward_branch_results
+from terrazzo.lowering.loop_optimization.liveness import drop_dead_values, forward_equal_choices
 from terrazzo.lowering.loop_optimization.masking import mask_sliced_updates
 from terrazzo.lowering.loop_optimization.narrowing import narrow_stages
 from terrazzo.lowering.loop_optimization.ordering import read_before_updates
@@ -36,7 +36,7 @@ def optimize_loops(module: ir.Operation) -> None:
     for function in ir.analysis.children(module):
         if isinstance(function, func.Func) and function.find(hlo.While):
             check_types(function)
-            while forward_branch_results(function):
+            while forward_equal_choices(function):
                 canonicalize(function)
             drop_dead_values(function)
             if fits_windows(function):

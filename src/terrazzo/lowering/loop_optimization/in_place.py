@@ -77,7 +77,8 @@ def _rewrite(value: ir.Value, tracker: Tracker) -> list[ir.Value]:
 def _stored_versions(value: ir.Value, sparsity: Sparsity) -> Iterator[ir.Value]:
     """Those on the way from the value's base that will take its buffer, and so serve as well."""
     found = sparsity.of(value)
-    for part in found.parts if found else ():
-        if found and found.base in sparsity.lineage(part):
-            stored = part.op.operand if isinstance(part.op, hlo.Reshape) else part
-            yield from [stored] if needs_buffer(stored.op) else _stored_versions(part, sparsity)
+    if not (found and isinstance(base := found.base, ir.Value)):
+        return
+    for part in (part for part in found.parts if base in sparsity.lineage(part)):
+        stored = part.op.operand if isinstance(part.op, hlo.Reshape) else part
+        yield from [stored] if needs_buffer(stored.op) else _stored_versions(part, sparsity)

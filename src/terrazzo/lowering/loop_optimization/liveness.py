@@ -7,15 +7,15 @@ from terrazzo.lowering.loop_optimization.control import CONTROL, inputs_of, tens
 from terrazzo.tensor import Tensor
 
 
-def forward_branch_results(function: ir.Operation) -> bool:
-    """Bypasses a branch where both blocks give one value, which a loop can then see is unchanged.
+def forward_equal_choices(function: ir.Operation) -> bool:
+    """Bypasses a branch or a `select` between a value and itself. Returns whether there was any.
 
-    Returns whether there was any.
+    A loop can then see that the value is unchanged.
     """
     changed = False
-    for branch in reversed(function.find(hlo.If)):
-        for result in branch.outputs:
-            first, second = yielded(result)
+    for op in tensor_ops(function):
+        for result in op.results if isinstance(op, hlo.If | hlo.Select) else ():
+            first, second = yielded(result) if isinstance(op, hlo.If) else op.operands[1:]
             if first is second and result.users:
                 result.replace_uses(first)
                 changed = True
