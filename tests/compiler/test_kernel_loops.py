@@ -107,6 +107,12 @@ CASES = {
     "swapped state": (rotate, False, (70,)),
     "conditional update": (filter_rows, False, (60, 20)),
     "constant table": (tables, True, (777,)),
+    "nothing but a swap": (
+        lambda x, y: lax.fori_loop(0, 3, lambda _, s: s[::-1], (x, y + 1)),
+        False,
+        (40,),
+        (40,),
+    ),
     "no iterations": (
         lambda x: lax.while_loop(lambda y: y[1] > 5, lambda y: y - 1, x),
         False,

@@ -78,7 +78,8 @@ def _grids(loop: scf.While, family: Family) -> list[Shape]:
     grid = _shared_grid(loop, vote)
     if not grid or work // math.prod(grid) > most:
         return whole
-    tiles = min(math.prod(grid), *(family.most_tiles(s) for s in stages if s.size > 1 or s is vote))
+    limits = [family.most_tiles(stage) for stage in stages if stage.size > 1 or stage is vote]
+    tiles = min(math.prod(grid), min(limits, default=1))
     if vote or tiles >= tuning.FEW_TILES:
         return [grid, *whole]
     return whole or ([grid] if tiles >= family.target.workers else [])
