@@ -67,6 +67,20 @@ def grouped(q, k, v):
     return jax.nn.dot_product_attention(q, k, v, is_causal=True)
 
 
+def interleaved(q, k, v):
+    """Grouped heads as in Gemma, where the rows of the softmax are not in the products' order."""
+    s = jnp.einsum("hqgd,hkd->qhgk", jnp.stack([q, -q], 2), k)
+    s = jnp.where((COLUMN <= ROW * 8)[:, None, None], s, LEAST)
+    return jnp.einsum("qhgk,hkd->qhgd", jax.nn.softmax(s), v)
+
+
+def layers(q, k, v):
+    """The mask is made outside the loop."""
+    is_seen = jnp.tri(QUERIES, KEYS, 200, bool)
+    layer = attend(lambda s: jnp.where(is_seen, s, LEAST))
+    return jax.lax.fori_loop(0, 2, lambda _, x: layer(x, k, v)[..., :DEPTH], q)
+
+
 def flattened(q, k, v):
     s = scores(q, k).reshape(1, HEADS, QUERIES, KEYS) + jnp.where(COLUMN < 200, 0, LEAST)
     return jax.nn.softmax(s.reshape(-1, KEYS)).reshape(HEADS, QUERIES, KEYS) @ v
@@ -99,6 +113,8 @@ FORMS = {
     "divided last": (divided_last, True),
     "keys first": (keys_first, False),
     "grouped heads": (grouped, True),
+    "interleaved heads": (interleaved, True),
+    "layers": (layers, True),
     "flattened": (flattened, True),
     "two products": (two_products, True),
 }
@@ -170,6 +186,15 @@ def test_other_types(dtype, tolerance):
         text = export(attend(window(-1e4)), *given)
     assert looping_kernels(text)[1]
     assert_close(run("cpu", text, *given), text, given, tolerance)
+
+
+def test_a_statistic_in_another_order_can_still_be_read():
+    def function(q, k, v):
+        s = jnp.einsum("hqgd,hkd->qhgk", jnp.stack([q, -q], 2), k)
+        return jnp.einsum("qhgk,hkd->qhgd", jax.nn.softmax(s), v), s.max(-1)
+
+    text = export(function, *inputs())
+    assert_close(run("cpu", text, *inputs()), text, inputs())
 
 
 def returns_weights(q, k, v):

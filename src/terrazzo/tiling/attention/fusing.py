@@ -23,8 +23,7 @@ _REASON = "attention is a kernel of its own"
 def fuse(attention: Attention, kernels: Kernels, family: Family) -> None:
     """The stages stay as they are, and as right, where the kernel cannot take their place."""
     old = _dependents(attention)
-    is_ordered = all(_axis_order(attention, each) is not None for each in attention.statistics)
-    block = family.granularity.key_block if is_ordered and _is_acyclic(attention, old) else 0
+    block = family.granularity.key_block if _is_acyclic(attention, old) else 0
     while block >= tuning.LEAST_KEY_BLOCK:
         size = even_size(attention.keys, ceil_div(attention.keys, block), tuning.LEAST_KEY_BLOCK)
         if _replace(attention, size, old, kernels, family):
@@ -73,7 +72,11 @@ def _axis_order(attention: Attention, statistic: Statistic) -> list[int] | None:
 def _replace(
     attention: Attention, block: int, old: list[ir.Operation], kernels: Kernels, family: Family
 ) -> bool:
-    """Builds the kernel just after the old stages, and takes it back if it does not fit."""
+    """Builds the kernel just after the old stages, and takes it back if it does not fit.
+
+    A statistic whose rows are shuffled keeps its old stage, which mostly has no reader left.
+    """
+    orders = {s: o for s in attention.statistics if (o := _axis_order(attention, s)) is not None}
     grid, following = Stages(attention, attention.rows).shape, old[-1].next
     assert following is not None
     with ir.before(following) as point:
@@ -81,9 +84,9 @@ def _replace(
         flag, epilogue = needed_blocks(attention, block), Epilogue(attention)
         start = len(point.inserted)
         carried = KeyLoop(attention, block, flag).build()
-        finals = {each: epilogue.build(each, carried) for each in attention.statistics}
+        finals = {each: epilogue.build(each, carried) for each in orders}
         inside = point.inserted[start:]
-        restored = {each: _restore(attention, each, final) for each, final in finals.items()}
+        restored = {each: _restore(attention, each, finals[each], orders[each]) for each in orders}
     insert_copies_in(next(op for op in inside if isinstance(op, tile.Loop)), grid)
     if not family.fits(inside, grid, [1] * len(grid)):
         _erase_dead(point.inserted)
@@ -100,7 +103,9 @@ def _replace(
     return True
 
 
-def _restore(attention: Attention, statistic: Statistic, final: ir.Value) -> ir.Value:
+def _restore(
+    attention: Attention, statistic: Statistic, final: ir.Value, order: list[int]
+) -> ir.Value:
     """Lays a result of the kernel out as its readers expect. Mostly that is no change."""
     axes = attention.rows + (attention.columns if statistic is attention.output else [])
 
@@ -108,7 +113,7 @@ def _restore(attention: Attention, statistic: Statistic, final: ir.Value) -> ir.
         offset = flatten([code.position[a] for a in axes], [attention.shape[a] for a in axes])
         return [code.read(final, offset)]
 
-    return Stages(attention, _axis_order(attention, statistic) or []).map(element)[0]
+    return Stages(attention, order).map(element)[0]
 
 
 def _erase_dead(ops: Iterable[ir.Operation]) -> list[ir.Operation]:

@@ -155,7 +155,7 @@ class _Matcher:
     def __init__(self, stage: tile.Reduce) -> None:
         self._stage, self._keys = stage, math.prod(stage.over)
         self._point = tile.dimensions([*stage.shape, self._keys])
-        self.inliner = Inliner(ir.Block(), lambda map: map.parent is stage.parent and not map.pin)
+        self.inliner = Inliner(ir.Block(), lambda map: not map.pin)
         self._axes = dependences_in(self.inliner.block, 0)
         self._statistics: dict[tile.Reduce, Statistic] = {}  # Each after those that it uses.
         self._scores = 0  # How many there are.
