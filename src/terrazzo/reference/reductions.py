@@ -129,9 +129,9 @@ def combine_into(
         ufunc.at(wide, targets, updates[0].astype(np.float32))
         results[0][targets] = wide[targets]
         return
-    for turn in _turns(targets):
-        places = targets[turn]
-        totals = region([x[places] for x in results] + [x[turn] for x in updates])
+    for group in _rounds(targets):
+        places = targets[group]
+        totals = region([x[places] for x in results] + [x[group] for x in updates])
         for result, total in zip(results, totals, strict=True):
             result[places] = total
 
@@ -162,13 +162,13 @@ def _scatter_targets(op: hlo.Scatter, indices: Array) -> tuple[Array, Array]:
     return np.flatnonzero(is_inside), flat[is_inside]
 
 
-def _turns(targets: Array) -> list[Array]:
+def _rounds(targets: Array) -> list[Array]:
     """Groups of updates with no target in common: each target's first, then its second, ..."""
     by_target = np.argsort(targets, kind="stable")
     ordered = targets[by_target]
     earlier = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
-    by_turn = by_target[np.argsort(earlier, kind="stable")]
-    return np.split(by_turn, np.cumsum(np.bincount(earlier))[:-1])
+    by_round = by_target[np.argsort(earlier, kind="stable")]
+    return np.split(by_round, np.cumsum(np.bincount(earlier))[:-1])
 
 
 MEANINGS: dict[type[ir.Operation], Callable[..., list[Array]]] = {

@@ -1,9 +1,9 @@
 """Builds StableHLO as you compute with `Tensor`s, and works out every type.
 
-Front ends and decompositions share it.
+Front ends and decompositions share it. `docs/building.md` introduces it.
 """
 
-from terrazzo.tensor.control import Body, body_of, cond, for_loop, region, scalar_region, while_loop
+from terrazzo.tensor.control import Body, body_of, cond, for_loop, region, scalar_region
 from terrazzo.tensor.core import (
     Operand,
     Tensor,
@@ -54,59 +54,3 @@ from terrazzo.tensor.sizes import (
     index_type,
     replaced,
 )
-
-__all__ = [
-    "Body",
-    "Kind",
-    "Operand",
-    "Reducer",
-    "Selection",
-    "Shape",
-    "Size",
-    "Tensor",
-    "Window",
-    "body_of",
-    "broadcast_shapes",
-    "combining",
-    "concatenate",
-    "cond",
-    "constant",
-    "copysign",
-    "cumulative",
-    "diagonal",
-    "dilated",
-    "dot",
-    "dynamic_index",
-    "dynamic_slice",
-    "expands",
-    "for_loop",
-    "full",
-    "gather",
-    "identity",
-    "index_type",
-    "iota",
-    "matmul",
-    "real_type",
-    "reduce",
-    "reduce_max",
-    "reduce_mean",
-    "reduce_sum",
-    "region",
-    "replaced",
-    "scalar",
-    "scalar_region",
-    "scatter",
-    "sort",
-    "stack",
-    "take",
-    "take_along",
-    "tensor_type",
-    "unsigned_type",
-    "unstack",
-    "unwrap",
-    "update_slice",
-    "where",
-    "while_loop",
-    "working_type",
-    "wrap",
-]

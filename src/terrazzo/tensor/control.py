@@ -33,25 +33,19 @@ def cond(condition: Tensor, if_true: Body, if_false: Body) -> list[Tensor]:
     return wrap(hlo.If(condition.value, types, first, second).outputs)
 
 
-def while_loop(
-    goes_on: Callable[..., Tensor], step: Body, initial: Sequence[Tensor]
-) -> list[Tensor]:
-    """Both functions take the carried tensors, and `step` gives the next ones."""
-    types = ir.types_of(unwrap(initial))
-    blocks = region(types, lambda *carried: [goes_on(*carried)]), region(types, step)
-    return wrap(hlo.While(unwrap(initial), types, *blocks).outputs)
-
-
 def for_loop(
     count: Size, step: Body, initial: Sequence[Tensor], goes_on: Callable[..., Tensor] | None = None
 ) -> list[Tensor]:
     """A counted loop, which `goes_on` may end early. `step` takes the counter first."""
 
-    def is_unfinished(counter: Tensor, *carried: Tensor) -> Tensor:
-        return (counter < count) & goes_on(*carried) if goes_on else counter < count
+    def is_unfinished(counter: Tensor, *carried: Tensor) -> list[Tensor]:
+        return [(counter < count) & goes_on(*carried) if goes_on else counter < count]
 
     def counted_step(counter: Tensor, *carried: Tensor) -> list[Tensor]:
         following = step(counter, *carried)
         return [counter + 1, *following]
 
-    return while_loop(is_unfinished, counted_step, [scalar(0, index_type(count)), *initial])[1:]
+    inputs = unwrap([scalar(0, index_type(count)), *initial])
+    types = ir.types_of(inputs)
+    loop = hlo.While(inputs, types, region(types, is_unfinished), region(types, counted_step))
+    return wrap(loop.outputs[1:])

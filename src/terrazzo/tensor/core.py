@@ -45,11 +45,14 @@ class Tensor:
     A method that would change nothing builds nothing.
     """
 
-    __slots__ = ("value",)
+    __slots__ = ("element", "rank", "shape", "value")
     __array_ufunc__ = None  # So that NumPy's scalars leave their operators to us.
 
     def __init__(self, value: ir.Value) -> None:
-        self.value = value
+        type = value.shaped
+        self.value, self.element = value, type.element
+        self.shape: Shape = type.shape
+        self.rank = len(type.shape)
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor has no value until the program runs; use `where`")
@@ -57,20 +60,8 @@ class Tensor:
     # --- The type ---
 
     @property
-    def shape(self) -> Shape:
-        return self.value.shaped.shape
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
     def size(self) -> Size:
         return math.prod(self.shape)
-
-    @property
-    def element(self) -> ir.Type:
-        return self.value.shaped.element
 
     @property
     def is_float(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from terrazzo.frontends.torch.converters import BadIndexError, overflow, overloads, unless
+from terrazzo.frontends.torch.converters import BadIndexError, overflow, overloads, raising_if
 from terrazzo.frontends.torch.private import Rule
 
 
@@ -25,7 +25,9 @@ def with_checks(rules: dict[Any, Rule]) -> dict[Any, Rule]:
 
 
 def _in_range(name: str, index: Tensor, size: int, kind: type[Exception]) -> Tensor:
-    return unless(index, (index < 0) | (index >= size), kind, f"{name}: an index is out of range")
+    return raising_if(
+        index, (index < 0) | (index >= size), kind, f"{name}: an index is out of range"
+    )
 
 
 def _rows(name: str, rule: Rule, x: Tensor, dim: int, index: Tensor, *rest: Any, **how: Any) -> Any:
@@ -45,13 +47,15 @@ def _classes(name: str, rule: Rule, x: Tensor, target: Tensor, *rest: Any) -> An
     _weight, _reduction, ignored = rest
     classes, wide = x.shape[min(x.ndim - 1, 1)], target.long()
     is_bad = (wide != ignored) & ((wide < 0) | (wide >= classes))
-    return rule(x, unless(wide, is_bad, IndexError, f"{name}: a target is out of bounds"), *rest)
+    return rule(
+        x, raising_if(wide, is_bad, IndexError, f"{name}: a target is out of bounds"), *rest
+    )
 
 
 def _probabilities(name: str, rule: Rule, x: Tensor, target: Tensor, *rest: Any) -> Any:
     def checked(p: Tensor, role: str) -> Tensor:
         message = f"{name}: all elements of {role} should be between 0 and 1"
-        return unless(p, ~((p >= 0) & (p <= 1)), RuntimeError, message)
+        return raising_if(p, ~((p >= 0) & (p <= 1)), RuntimeError, message)
 
     return rule(checked(x, "input"), checked(target, "target"), *rest)
 
@@ -59,7 +63,7 @@ def _probabilities(name: str, rule: Rule, x: Tensor, target: Tensor, *rest: Any)
 def _refused(name: str, x: Tensor, reason: str | None) -> Tensor:
     if reason is None:
         return x
-    return unless(x, x.new_ones((), dtype=torch.bool), RuntimeError, f"{name}: {reason}")
+    return raising_if(x, x.new_ones((), dtype=torch.bool), RuntimeError, f"{name}: {reason}")
 
 
 def _filler(name: str, rule: Rule, x: Tensor, *rest: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, where
 
-from terrazzo.frontends.torch.converters import overloads, unless
+from terrazzo.frontends.torch.converters import overloads, raising_if
 from terrazzo.frontends.torch.private import Rule, in_opmath
 
 aten = torch.ops.aten
@@ -178,7 +178,7 @@ def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[
     rows, labels = aten.atleast_2d(x), aten.atleast_2d(target)
     classes = rows.shape[1]
     message = "multilabel_margin_loss: a target is out of range"
-    labels = unless(labels, (labels < -1) | (labels >= classes), RuntimeError, message)
+    labels = raising_if(labels, (labels < -1) | (labels >= classes), RuntimeError, message)
     is_label = (labels < 0).cumsum(1) == 0
     is_target = where(is_label, labels, -1)[..., None] == torch.arange(classes, device=x.device)
     is_target = is_target.any(1)

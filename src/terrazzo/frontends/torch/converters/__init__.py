@@ -13,7 +13,7 @@ from terrazzo.frontends.torch.converters import (  # noqa: F401
     resampling,
     sorting,
 )
-from terrazzo.frontends.torch.converters.faults import unless
+from terrazzo.frontends.torch.converters.faults import raising_if
 from terrazzo.frontends.torch.converters.table import (
     CONVERTERS,
     ELEMENTS,
@@ -34,5 +34,5 @@ __all__ = [
     "by_schema",
     "overflow",
     "overloads",
-    "unless",
+    "raising_if",
 ]

@@ -8,10 +8,10 @@ from terrazzo.tensor import Tensor
 _KINDS = {kind.__name__: kind for kind in (BadIndexError, IndexError, RuntimeError)}
 
 
-def unless(
+def raising_if(
     x: torch.Tensor, is_bad: torch.Tensor, kind: type[Exception], message: str
 ) -> torch.Tensor:
-    """`x`, unless `is_bad` holds anywhere. The check lasts for as long as its result is used."""
+    """`x`, with a check that `is_bad` holds nowhere. It lasts for as long as its result is used."""
     result: torch.Tensor = torch.ops.terrazzo.checked(x, is_bad, kind.__name__, message)
     return result
 
