@@ -1,6 +1,7 @@
 """Keeps the target's description in the module, so that each pass can run alone."""
 
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
 from terrazzo import ir
@@ -20,11 +21,19 @@ def target_of(op: ir.Operation) -> Target:
     stored = module.attributes.get(TARGET)
     if not isinstance(stored, ir.DictAttr):
         raise module.error(f"needs the dictionary '{TARGET}'; the pass set-target adds it")
+    try:
+        return _target_in(stored)
+    except KeyError as misfit:
+        raise module.error(f"has {misfit.args[0]} in '{TARGET}', which fits no field") from None
+
+
+@lru_cache(maxsize=16)
+def _target_in(stored: ir.DictAttr) -> Target:
     fields = asdict(Target())
     for name, attribute in stored.entries:
         value = _loaded(attribute)
         if name not in fields or type(value) is not type(fields[name]):
-            raise module.error(f"has {name} = {attribute} in '{TARGET}', which fits no field")
+            raise KeyError(f"{name} = {attribute}")
         fields[name] = value
     return Target(**fields)
 

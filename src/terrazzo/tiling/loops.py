@@ -20,6 +20,7 @@ from terrazzo.tiling.grids import common_grid, grid_of_reads
 from terrazzo.tiling.inlining import Inliner
 from terrazzo.tiling.outlining import Kernels, fit_to_grid
 from terrazzo.tiling.reshapes import Shape
+from terrazzo.tiling.spaces import simplify_spaces
 from terrazzo.tiling.trip_counts import TRIP_COUNT
 
 _REASON = "a loop is a kernel of its own"
@@ -34,6 +35,7 @@ def fuse_loops(module: ir.Operation) -> None:
         for loop in loops:  # The outer ones come first, and take the inner ones with them.
             if not loop.erased and _can_move(loop):
                 any(_fuse(loop, grid, kernels, family) for grid in _grids(loop, family))
+        simplify_spaces(module)  # Which erases the stages that only made a counter's start.
 
 
 def _can_move(loop: scf.While) -> bool:

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from terrazzo import ir
 from terrazzo.dialects import func, tile
+from terrazzo.dialects.tile.maps import IndexMap
 from terrazzo.rewrite import RuleSet, m, rewrite_greedily
 from terrazzo.support.index import Index, Variable, flatten, unflatten
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import matmul_of
-from terrazzo.tiling.reshapes import derive_reshape_tile, reshaped_tile
+from terrazzo.tiling.reshapes import Shape, derive_reshape_tile, reshaped_tile
 
 RULES = RuleSet()
 
@@ -95,29 +97,37 @@ def splits(indices: Iterable[Index], rank: int) -> Iterator[tuple[int, tuple[int
 @RULES.rule(m.op(tile.Stage))
 def merge_dimensions(root: tile.Stage) -> ir.Operation | None:
     """Neighbours that every access walks as one become one. Those of extent 1 go."""
-    expressions, rank = [access.map.expression for access in root.accesses], len(root.shape)
-
-    def merged(axes: range) -> tuple[int, ...]:
-        extents: list[int] = []
-        outer: list[int | None] = []
-        for axis in (axis for axis in axes if root.extents[axis] > 1):
-            extent = root.extents[axis]
-            strides = [expression.stride(tile.dimension(axis)) for expression in expressions]
-            pairs = zip(outer, strides, strict=False)
-            is_walked_as_one = all(b is not None and a == b * extent for a, b in pairs)
-            joined = [*extents[:-1], math.prod(extents[-1:]) * extent, *root.shape[axis + 1 :]]
-            if extents and is_walked_as_one and (axis >= rank or keeps_pin(root, joined)):
-                extents[-1] *= extent
-            else:
-                extents.append(extent)
-            outer = strides
-        return tuple(extents)
-
-    shape, over = merged(range(rank)), merged(range(rank, len(root.extents)))
+    maps = tuple(access.map for access in root.accesses)
+    shape, over = _merged_space(maps, root.shape, root.over, root.pin)
     if (shape, over) == (root.shape, root.over):
         return None
     reshape(root, shape, over)
     return root
+
+
+@lru_cache(maxsize=1024)  # The layers of a model ask the same, and so does each later pass.
+def _merged_space(
+    maps: tuple[IndexMap, ...], shape: Shape, over: Shape, pin: Shape | None
+) -> tuple[Shape, Shape]:
+    whole, rank = shape + over, len(shape)
+
+    def merged(axes: range) -> Shape:
+        extents: list[int] = []
+        outer: list[int | None] = []
+        for axis in (axis for axis in axes if whole[axis] > 1):
+            strides = [map.expression.stride(tile.dimension(axis)) for map in maps]
+            pairs = zip(outer, strides, strict=False)
+            is_walked_as_one = all(b is not None and a == b * whole[axis] for a, b in pairs)
+            joined = (*extents[:-1], math.prod(extents[-1:]) * whole[axis], *shape[axis + 1 :])
+            holds_pin = pin is None or axis >= rank or reshaped_tile(shape, joined, pin) is not None
+            if extents and is_walked_as_one and holds_pin:
+                extents[-1] *= whole[axis]
+            else:
+                extents.append(whole[axis])
+            outer = strides
+        return tuple(extents)
+
+    return merged(range(rank)), merged(range(rank, len(whole)))
 
 
 @RULES.rule(m.op(tile.Map))

@@ -18,9 +18,17 @@ RULES = RuleSet()
 
 def split_reductions(module: ir.Operation) -> None:
     """Splits long reductions into parts that run side by side, and long updates into launches."""
-    if any(stage.over for stage in spaces.free_stages(module)):
+    family = family_of(module)
+    if any(_is_too_long(stage, family) for stage in spaces.free_stages(module)):
         spaces.rewrite_free_stages(module, spaces.RULES + RULES)
-    spaces.simplify_spaces(module)
+        spaces.simplify_spaces(module)
+
+
+def _is_too_long(stage: tile.Stage, family: Family) -> bool:
+    depth = math.prod(stage.over)
+    if isinstance(stage, tile.Reduce):
+        return depth > tuning.SHORTEST_PART and depth > _longest_part(stage, family)
+    return family.longest_update is not None and depth > family.longest_update
 
 
 def _longest_part(stage: tile.Reduce, family: Family) -> int:

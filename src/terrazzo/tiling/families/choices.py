@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from terrazzo.artifact import Target
 from terrazzo.dialects import tile
@@ -58,7 +59,11 @@ def register_block(
     """The accumulators that fit beside one row of the right factor, and waste the least."""
     height, width = extents[contraction.row], extents[contraction.column]
     lanes = power_of_two(max(target.vector_bytes // max(widest_bytes(stage), 4), 1), width)
+    return _best_block(height, width, lanes, target.registers)
 
+
+@lru_cache(maxsize=1024)
+def _best_block(height: int, width: int, lanes: int, registers: int) -> RegisterBlock:
     def cost(shape: tuple[int, int]) -> float:
         rows, vectors = shape
         step = max(rows * vectors, 2 * tuning.CHAINS) + (rows + 2 * vectors) / 3
@@ -68,6 +73,6 @@ def register_block(
         range(1, min(height, tuning.MOST_ROWS) + 1),
         range(1, min(width // lanes, tuning.MOST_VECTORS) + 1),
     )
-    fitting = [(r, v) for r, v in shapes if (r + 1) * v + 2 <= target.registers] or [(1, 1)]
+    fitting = [(r, v) for r, v in shapes if (r + 1) * v + 2 <= registers] or [(1, 1)]
     rows, vectors = min(fitting, key=cost)
     return RegisterBlock(rows, vectors, lanes)
