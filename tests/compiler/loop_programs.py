@@ -305,6 +305,14 @@ def gradient_of_a_table_filled_in_place(table, rows):
     return jax.grad(loss)(table)
 
 
+@loop
+def gradient_with_constant_terms(table, rows):
+    def loss(t):
+        return steps(lambda h, i, row: h + t[::2][i].sum() + t[1:8:2].sum(), 0.0, rows)
+
+    return jax.grad(loss)(table)
+
+
 def only(table, i, row):
     return jnp.zeros_like(table).at[i].set(row)
 

@@ -136,9 +136,9 @@ class Sparsity:
             case hlo.Slice() if set(op.strides) == {1}:
                 return self._filled(op.operands)
             case hlo.Concatenate():
-                return self._filled(op.operands) or self._padding(op.operands)
-            case hlo.Pad() if self.fill(op.padding_value):
-                found = self._filled(op.operands) or self._padding(op.operands)
+                return self._joined(op.operands, max(op.operands, key=lambda v: v.shaped.size))
+            case hlo.Pad():
+                found = self._joined(op.operands, op.padding_value)
                 spacing = math.prod(gap + 1 for gap in op.interior_padding)
                 return found and found._replace(size=found.size * spacing)
             case hlo.If():
@@ -155,12 +155,14 @@ class Sparsity:
         is_filled = fill is not None and all(other is fill for other in others)
         return self._union(fill, parts, times=times) if fill is not None and is_filled else None
 
-    def _padding(self, pieces: Sequence[ir.Value]) -> Difference | None:
-        """Of one small piece among others that have one fill."""
-        dense = [piece for piece in pieces if self.fill(piece) is None]
-        rest = [piece for piece in pieces if piece not in dense]
-        found = self._filled(rest) if len(dense) == 1 and rest else None
-        return found and self._union(found.base, pieces, dense[0].shaped.size)
+    def _joined(self, pieces: Sequence[ir.Value], most: ir.Value) -> Difference | None:
+        """Of pieces side by side. Each that lacks the fill of `most` is all one window."""
+        if (fill := self.fill(most)) is None:
+            return None
+        others = [piece for piece in pieces if self.fill(piece) is not fill]
+        found = self._union(fill, [piece for piece in pieces if piece not in others])
+        size = found.size + sum(piece.shaped.size for piece in others)
+        return found._replace(parts=pieces, size=size, sets=found.sets + len(others))
 
     def _update(self, target: ir.Value, update: ir.Value) -> Difference:
         if (fill := self.fill(target)) is None:

@@ -17,7 +17,7 @@ from terrazzo.lowering.loop_optimization.control import (
     lend,
 )
 from terrazzo.lowering.loop_optimization.reads import is_local
-from terrazzo.lowering.loop_optimization.sparsity import Number, Sparsity, one_hot
+from terrazzo.lowering.loop_optimization.sparsity import Difference, Number, Sparsity, one_hot
 from terrazzo.lowering.loop_optimization.windows import Windows, updated_windows
 from terrazzo.tensor import Shape, Tensor
 from terrazzo.tiling.trip_counts import trip_count
@@ -42,7 +42,7 @@ class Tracker:
         if isinstance(op, hlo.If) and fill is not None:
             return self.windows_of(self._export(op, value, found.parts, fill))
         if isinstance(op, hlo.Pad | hlo.Concatenate | hlo.Slice):
-            return self._placed(op, found.parts)
+            return self._placed(op, found)
         inherited = [each for part in found.parts for each in self.windows_of(part)]
         if isinstance(op, hlo.If):
             windows = [_speculated(op, each) for each in inherited]
@@ -55,14 +55,15 @@ class Tracker:
         return windows
 
     def _placed(
-        self, op: hlo.Pad | hlo.Concatenate | hlo.Slice, pieces: Sequence[ir.Value]
+        self, op: hlo.Pad | hlo.Concatenate | hlo.Slice, found: Difference
     ) -> list[Windows]:
-        """Of an op that shifts its operands. One that has no fill is all one window."""
+        """Of an op that shifts its operands. One that lacks its fill is all one window."""
         windows, shape = [], op.result.shaped.shape
         gaps = op.interior_padding if isinstance(op, hlo.Pad) else [0] * len(shape)
-        for piece, corner in zip(pieces, corners(op), strict=False):
+        for piece, corner in zip(found.parts, corners(op), strict=False):
             own = piece.shaped.shape
-            inner = self.windows_of(piece) if self.sparsity.fill(piece) else [Windows(own, own, {})]
+            has_fill = self.sparsity.fill(piece) is found.base
+            inner = self.windows_of(piece) if has_fill else [Windows(own, own, {})]
             with ir.before(op):
                 spaced = (each.within(own).dilated([gap + 1 for gap in gaps]) for each in inner)
                 windows += [each.shifted(shape, corner) for each in spaced]
