@@ -149,6 +149,14 @@ DEEPEST_SLAB = 32
 
 # --- Loops ---
 
+# Going over fewer elements than this costs about as much as starting to, so it is not avoided.
+LARGE_STATE = 1024
+# A part of a tensor is worth handling apart if it is at most this share. Its elements cost more.
+SMALL_SHARE = 1 / 4
+# The code for each set of updated windows looks at all the other sets.
+MOST_WINDOW_SETS = 16
+# Each load of a narrowed stage gets a copy of the stage's code.
+MOST_NARROWED_LOADS = 32
 # About how many launches of a counted loop a Vulkan device gets for each round trip.
 LAUNCHES_PER_TRIP = 128
 # A loop keeps a tensor of up to so many bytes in registers: four of the widest vectors.
@@ -165,6 +173,9 @@ STEPS_BETWEEN_POLLS = 1 << 22
 POLLS_SKIPPED = 16
 # With a smaller budget, saving and restoring a tile would show.
 LEAST_BUDGET = 256
+
+# --- Attention ---
+
 # The scores of attention over up to so many keys stay in the cache as whole rows.
 LONGEST_SOFTMAX = 512
 # So many queries share a flag that says whether their mask rules out a block of keys.

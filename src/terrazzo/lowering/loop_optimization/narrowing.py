@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 from terrazzo import ir
 from terrazzo.dialects import scf, tile
-from terrazzo.lowering.loop_optimization.reads import LARGE, SMALL_SHARE
+from terrazzo.dialects.tile.structure import ops_behind
 from terrazzo.support.index import Index, flatten, unflatten, variable
-
-# Each load of a narrowed stage gets a copy of the stage's code.
-MOST_LOADS = 32
+from terrazzo.tiling import tuning
+from terrazzo.tiling.inlining import Inliner
 
 
 class Footprint:
@@ -22,12 +20,7 @@ class Footprint:
         stage = load.parent_op
         assert isinstance(load, tile.Load) and isinstance(stage, tile.Stage) and load.parent
         self.load, self.stage = load, stage
-        needed = {*load.symbols, load.mask}
-        self._address: list[ir.Operation] = []  # The scalar code for its index and mask.
-        for op in reversed(load.parent):
-            if not needed.isdisjoint(op.results):
-                self._address.insert(0, op)
-                needed.update(op.operands)
+        self._address = ops_behind([load.result])[:-1]  # The scalar code for its index and mask.
         accesses = [op for op in (*self._address, load) if isinstance(op, tile.Access)]
         names = {variable.name for op in accesses for variable in op.map.expression.variables}
         self._axes = [axis for axis in range(len(stage.extents)) if tile.dimension(axis) in names]
@@ -43,20 +36,21 @@ class Footprint:
         """Builds a stage that copies those elements, and makes the load read that instead."""
         body = ir.Block()
         with ir.at_end(body):
-            copies = _inline([*self._address, self.load], self._point())
-            tile.Yield([copies[self.load.result]])
+            tile.Yield(Inliner(body).run([self.load.result], self._point()))
         return self._redirect(tile.Map(self.shape, self._types([self.load.source]), body=body), 0)
 
     def compute(self, producer: tile.Map | tile.Reduce) -> tile.Stage:
         """Builds a stage that computes just those elements, for the load to read instead."""
         body, point = ir.Block(), self._point()
         with ir.at_end(body):
-            copies = _inline(self._address, point)
-            offset = _index(self.load, point, copies)
+            inliner = Inliner(body)
+            symbols = inliner.run(self.load.symbols, point)
+            offset = self.load.map.at(point, [variable(symbol) for symbol in symbols])
             if self.load.mask:
                 offset %= producer.size  # What is masked may be out of range.
             over = tile.dimensions(self.shape + producer.over)[len(self.shape) :]
-            _inline(list(producer.body), unflatten(offset, producer.shape) + over)
+            yielded = producer.body.terminator.operands
+            tile.Yield(inliner.run(yielded, unflatten(offset, producer.shape) + over))
         regions = [ir.Region(body), *(region.clone() for region in producer.regions[1:])]
         types, attributes = self._types(producer.outputs), dict(producer.attributes)
         stage = ir.insert(producer.create((), types, attributes, regions, (), producer.location))
@@ -80,20 +74,6 @@ class Footprint:
             if ir.is_dead(op):
                 op.erase()
         return source
-
-
-def _index(access: tile.Access, point: list[Index], copies: dict[Any, Any]) -> Index:
-    return access.map.at(point, [variable(copies[symbol]) for symbol in access.symbols])
-
-
-def _inline(ops: list[ir.Operation], point: list[Index]) -> dict[Any, Any]:
-    """Copies scalar code to the insertion point, to run at another point."""
-    copies: dict[Any, Any] = {}
-    for op in ops:
-        copy = ir.insert(op.clone(copies))
-        if isinstance(copy, tile.Access):
-            copies[op.results[0]] = copy.move_to(copy.index_at(point)).results[0]
-    return copies
 
 
 def blocks_of(loop: scf.While) -> list[ir.Block]:
@@ -131,10 +111,17 @@ def _users(stage: tile.Stage) -> list[ir.Operation]:
 
 def _is_little_read(stage: tile.Stage, blocks: list[ir.Block]) -> bool:
     """Whether all the uses of a large stage are loads of little of it, in these blocks."""
-    if stage.work < LARGE or stage.pin is not None or len(users := _users(stage)) > MOST_LOADS:
+    if (
+        stage.work < tuning.LARGE_STATE
+        or stage.pin is not None
+        or len(users := _users(stage)) > tuning.MOST_NARROWED_LOADS
+    ):
         return False
     if not all(isinstance(user, tile.Load) for user in users):
         return False
     footprints = list(map(Footprint, users))
     is_near = all(footprint.stage.parent in blocks for footprint in footprints)
-    return is_near and sum(footprint.size for footprint in footprints) <= stage.size * SMALL_SHARE
+    return (
+        is_near
+        and sum(footprint.size for footprint in footprints) <= stage.size * tuning.SMALL_SHARE
+    )

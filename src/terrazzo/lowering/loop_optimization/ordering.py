@@ -6,7 +6,8 @@ from terrazzo import ir
 from terrazzo.dialects import scf, tile
 from terrazzo.lowering.loop_optimization.control import inputs_of
 from terrazzo.lowering.loop_optimization.narrowing import Footprint, blocks_of
-from terrazzo.lowering.loop_optimization.reads import LARGE, SMALL_SHARE, is_large
+from terrazzo.lowering.loop_optimization.reads import is_large
+from terrazzo.tiling import tuning
 
 
 def read_before_updates(loop: scf.While) -> bool:
@@ -82,7 +83,7 @@ class _Reordering:
             if op in needed or op not in self._times or self._times[op] < self._times[self._taker]:
                 continue
             # A little work may leave a later branch or loop.
-            is_little = isinstance(op, tile.Map) and op.work < LARGE
+            is_little = isinstance(op, tile.Map) and op.work < tuning.LARGE_STATE
             may_move = op.parent is self._taker.parent or is_little
             if value.op is None or op is self._taker or not may_move:
                 return None
@@ -92,4 +93,4 @@ class _Reordering:
 
 
 def _little_of(tensor: ir.Value) -> float:
-    return tensor.shaped.size * SMALL_SHARE
+    return tensor.shaped.size * tuning.SMALL_SHARE

@@ -5,11 +5,7 @@ from collections.abc import Iterable
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.decompose.regions import is_elementwise
-
-# Going over fewer elements than this costs about as much as starting to, so it is not avoided.
-LARGE = 1024
-# A part is worth handling apart if it is at most this share of the whole. Its elements cost more.
-SMALL_SHARE = 1 / 4
+from terrazzo.tiling import tuning
 
 SLICES = hlo.Slice, hlo.DynamicSlice, hlo.Gather
 _LOCAL = (
@@ -19,7 +15,7 @@ _LOCAL = (
 
 
 def is_large(value: ir.Value) -> bool:
-    return value.shaped.size >= LARGE
+    return value.shaped.size >= tuning.LARGE_STATE
 
 
 def is_local(op: ir.Operation) -> bool:
@@ -48,6 +44,6 @@ def sliced_values(ops: Iterable[ir.Operation]) -> dict[ir.Value, int]:
     for op in reversed(list(ops)):
         for value in filter(is_large, op.results):
             count = max((demand(user, value) for user in value.users), default=0)
-            if count <= value.shaped.size * SMALL_SHARE:
+            if count <= value.shaped.size * tuning.SMALL_SHARE:
                 read[value] = count
     return read

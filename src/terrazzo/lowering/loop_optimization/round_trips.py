@@ -6,7 +6,7 @@ from typing import NamedTuple
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.loop_optimization.control import is_in_loop_body, lend, tensor_ops
-from terrazzo.lowering.loop_optimization.reads import SMALL_SHARE, is_large
+from terrazzo.lowering.loop_optimization.reads import is_large
 from terrazzo.lowering.loop_optimization.tracking import (
     Tracker,
     corners,
@@ -15,6 +15,7 @@ from terrazzo.lowering.loop_optimization.tracking import (
 )
 from terrazzo.lowering.loop_optimization.windows import Windows, updated_windows
 from terrazzo.tensor import Shape, Tensor
+from terrazzo.tiling import tuning
 
 Corner = Sequence[int | ir.Value]
 
@@ -48,7 +49,7 @@ def _flatten(op: ir.Operation, tracker: Tracker) -> None:
     origins = [(piece, _origin(piece, tracker)) for piece in _pieces(op)]
     wholes = {origin.whole for _, origin in origins if origin}
     fresh = sum(piece.value.shaped.size for piece, origin in origins if not origin)
-    if len(wholes) != 1 or fresh > result.shaped.size * SMALL_SHARE:
+    if len(wholes) != 1 or fresh > result.shaped.size * tuning.SMALL_SHARE:
         return
     [whole] = wholes
     target = whole if isinstance(op, hlo.Concatenate) else op.operands[0]
@@ -159,7 +160,7 @@ def _narrow(op: hlo.Scatter, old: ir.Value, new: ir.Value) -> None:
     is_exact = (
         old.type is new.type and tensor.working_type(old.shaped.element) is wide.shaped.element
     )
-    is_little = is_large(old) and update.shaped.size <= old.shaped.size * SMALL_SHARE
+    is_little = is_large(old) and update.shaped.size <= old.shaped.size * tuning.SMALL_SHARE
     if not (is_exact and is_little and block and is_in_loop_body(block)):
         return
     with ir.before(op):

@@ -9,14 +9,13 @@ from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.loop_optimization.branches import can_select
 from terrazzo.lowering.loop_optimization.control import CONTROL, tensor_ops, yielded
-from terrazzo.lowering.loop_optimization.reads import SMALL_SHARE, is_large
+from terrazzo.lowering.loop_optimization.reads import is_large
 from terrazzo.lowering.loop_optimization.zeros import has_no_negative_zero, is_negative_zero
+from terrazzo.tiling import tuning
 from terrazzo.tiling.trip_counts import trip_count
 
 Number = ir.IntegerAttr | ir.FloatAttr
 
-# The code for each set of windows looks at all the other sets.
-MOST_SETS = 16
 # Building the windows is recursive.
 MOST_DEPTH = 100
 
@@ -42,8 +41,8 @@ class Difference(NamedTuple):
     depth: int = 0  # Of parts within parts.
 
     def is_sparse_in(self, value: ir.Value) -> bool:
-        is_simple = self.sets <= MOST_SETS and self.depth <= MOST_DEPTH
-        return is_simple and self.size <= value.shaped.size * SMALL_SHARE
+        is_simple = self.sets <= tuning.MOST_WINDOW_SETS and self.depth <= MOST_DEPTH
+        return is_simple and self.size <= value.shaped.size * tuning.SMALL_SHARE
 
 
 class Sum(NamedTuple):
@@ -269,13 +268,13 @@ def one_hot(op: hlo.Compare) -> tuple[int, ir.Value] | None:
     if op.comparison_direction not in ("EQ", "NE") or not is_wide_integer:
         return None
     for positions, index in (op.operands, op.operands[::-1]):
-        axis, spread = _iota_axis(positions), index.op
+        axis, broadcast = _iota_axis(positions), index.op
         if (
             axis is not None
-            and isinstance(spread, hlo.BroadcastInDim)
-            and spread.operand.shaped.size == 1
+            and isinstance(broadcast, hlo.BroadcastInDim)
+            and broadcast.operand.shaped.size == 1
         ):
-            return axis, spread.operand
+            return axis, broadcast.operand
     return None
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from terrazzo import ir
 from terrazzo.artifact import Target
+from terrazzo.artifact.backends import backend_of
 from terrazzo.dialects import gpu, memref, spirv, vector
 from terrazzo.dialects.gpu.kernels import by_memory
 from terrazzo.dialects.memref.base import buffer_type
@@ -41,7 +42,7 @@ def convert_gpu_to_spirv(module: ir.Operation) -> None:
     in descriptors. The kernels stay, as they do in MLIR, because launches refer to them.
     """
     target = target_of(module) if TARGET in module.attributes else None
-    if target is not None and target.kind != "vulkan":
+    if target is not None and backend_of(target).language != "spirv":
         raise module.error(f"is for the target '{target.kind}', but SPIR-V is for 'vulkan'")
     symbols = ir.SymbolTables().symbols(module)
     with collector_paused():

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.artifact import Target
+from terrazzo.artifact.backends import backend_of
 from terrazzo.ir.interning import quoted
 from terrazzo.support import Error
 from terrazzo.targets.cpu.entry import entry_text, kernel_symbol
@@ -24,7 +25,7 @@ def to_llvm(module: ir.Operation, target: Target) -> str:
 
 
 def translate(module: ir.Operation, target: Target) -> Translation:
-    if target.kind != "cpu":
+    if backend_of(target).language != "llvm":
         raise Error(f"LLVM IR is for the CPU, but the target is {target.kind}")
     host = Host(module)
     _check_launches(host)
