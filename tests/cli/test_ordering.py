@@ -49,6 +49,7 @@ def arrivals(terrazzo, suffix, names, flags=""):
         ("%a %b", "b w", REFUSED),
         ("%a %b", "w arg0", REFUSED),
         ("%x1 %x0", "x0 x1", "x1 x0"),
+        ("%arg1 %arg0", "arg0 arg1", "arg1 arg0"),
         ("%1 %0", "0 1", "0 1"),
         ('%arg0@loc("x") %arg1@loc("w")', "w x", "x w"),
         ('%arg0@loc("x") %arg1@loc("x")', "x arr_1", REFUSED),
@@ -76,6 +77,14 @@ def test_only_an_npz_keeps_the_order_of_saving(terrazzo, names):
     write_identity("%a %b")
     assert arrivals(terrazzo, "npz", names.split()) == names
     assert arrivals(terrazzo, "safetensors", names.split()) is REFUSED
+
+
+def test_a_saved_program_is_matched_by_its_names(terrazzo):
+    write_identity("%a %b")
+    np.savez("in.npz", b=2, a=1)
+    assert terrazzo("compile p.mlir -o p.trz").status == 0
+    assert re.findall(r"= (\d)", terrazzo("run p.trz in.npz").out) == ["1", "2"]
+    assert re.findall(r"= (\d)", terrazzo("run p.trz in.npz --order b,a").out) == ["2", "1"]
 
 
 def test_a_gap_is_named(terrazzo):

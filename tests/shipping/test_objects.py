@@ -78,3 +78,20 @@ def test_an_object_for_another_processor_with_an_odd_name_and_no_arguments(cc):
     assert Path("2-b.o").read_bytes()[18] == ELF_AARCH64
     Path("use.c").write_text('#include "2-b.h"\nint main(void) { return model_2_b_run(); }\n')
     cc("-fsyntax-only", "use.c")
+
+
+LOOKING_UP = """#include "lookup.h"
+int main(void) {
+    float table[] = {4, 5, 6}, found;
+    int32_t good = 2, bad = 3;
+    return lookup_run(table, &good, &found) || found != 6 ? 1 : lookup_run(table, &bad, &found);
+}
+"""
+
+
+def test_data_that_the_model_refuses_gives_edom(cc):
+    Path("main.c").write_text(LOOKING_UP)
+    source = str(HERE / "saved" / "lookup.mlir")
+    assert main(["compile", source, "--emit=object", "-o", "lookup.o"]) == 0
+    cc("main.c", "lookup.o", "-lm", "-pthread", "-o", "main")
+    assert subprocess.run(["./main"], timeout=60, check=False).returncode == errno.EDOM

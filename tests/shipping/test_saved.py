@@ -90,6 +90,21 @@ def test_the_first_release_s_files_run_on_vulkan(vulkan):
     np.testing.assert_array_equal(terrazzo.load(SAVED / "layer-vulkan.trz")(X)[0], X @ MATRIX + X)
 
 
+@pytest.mark.parametrize("kind", [pytest.param("x86-64", marks=needs_x86), "vulkan"])
+def test_files_of_each_version_have_names(kind, request):
+    if kind == "vulkan":
+        request.getfixturevalue(kind)
+    old, new = (SAVED / f"{stem}-{kind}.trz" for stem in ("powers", "lookup"))
+    assert [path.read_bytes()[8] for path in (old, new)] == [1, 2]
+    power, _ = terrazzo.load(old)(arg1=np.int32(1), arg0=X)
+    np.testing.assert_array_equal(power, X @ MATRIX)
+    program = terrazzo.load(new)
+    assert [result.name for result in program.signature.results] == ["größe"]
+    assert program(**{"row": np.int32(2), "serve/table": X[1]})[0] == [6]
+    with pytest.raises(terrazzo.Error, match=r"^the row is out of range$"):
+        program(X[1], np.int32(3))
+
+
 def test_a_saved_program_runs_without_the_compiler(tmp_path):
     path = tmp_path / "p.trz"
     terrazzo.compile((SAVED / "powers.mlir").read_text()).save(path)

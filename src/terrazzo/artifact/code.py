@@ -5,8 +5,9 @@ Saved programs hold these classes and their fields by name, so no name or meanin
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from terrazzo.artifact.target import Target
@@ -14,6 +15,8 @@ from terrazzo.artifact.target import Target
 # The workspace, the constants and each scratch area start at a multiple of this many bytes.
 ALIGNMENT = 64
 CPU_ENTRY = "terrazzo_main"
+# A default name is one of these and a position.
+ARGUMENT, RESULT = "arg", "result"
 
 # The id of a boolean specialization constant in shaders: whether the driver's own division and
 # square root are correctly rounded. Where it is left false, the shader corrects them.
@@ -26,6 +29,7 @@ class ArrayType:
 
     shape: tuple[int, ...]
     dtype: str  # NumPy's name for it.
+    name: str = field(default="", compare=False)  # In a signature. It is no part of the type.
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
@@ -33,10 +37,40 @@ class ArrayType:
 
 @dataclass(frozen=True)
 class Signature:
-    """Arguments are never written. Each result is a buffer of its own, and is written whole."""
+    """Arguments are never written. Each result is a buffer of its own, and is written whole.
+
+    Each argument has a name that no other argument has, and likewise each result.
+    """
 
     arguments: tuple[ArrayType, ...]
     results: tuple[ArrayType, ...]
+    # What may be wrong with the data. The code sets a flag for each, which makes the call fail.
+    checks: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for side, prefix in ("arguments", ARGUMENT), ("results", RESULT):
+            arrays = getattr(self, side)
+            names = unique_names([array.name for array in arrays], prefix)
+            named = [replace(array, name=name) for array, name in zip(arrays, names, strict=True)]
+            object.__setattr__(self, side, tuple(named))
+
+    @property
+    def outputs(self) -> tuple[ArrayType, ...]:
+        """All that the code writes, and calls its results: the caller's, and then the flags."""
+        return self.results + (ArrayType((), "bool"),) * len(self.checks)
+
+
+def unique_names(names: Sequence[str], prefix: str) -> list[str]:
+    """The names, with a default such as `arg2` in place of each that is empty or shared."""
+    kept = {name for name, count in Counter(names).items() if name and count == 1}
+
+    def default(position: int) -> str:
+        name = f"{prefix}{position}"
+        while name in kept:
+            name += "_"
+        return name
+
+    return [name if name in kept else default(position) for position, name in enumerate(names)]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from terrazzo.artifact import Code, Target
 from terrazzo.artifact.backends import BACKENDS, backend_of
 from terrazzo.compiler.bugs import Reproducer, reporting_bugs
 from terrazzo.compiler.pipeline import Progress, level_of, lower, passes_between
-from terrazzo.lowering.entry import check_sizes, main_function, signature_of
+from terrazzo.lowering.entry import Names, check_sizes, main_function, names_of, signature_of
 from terrazzo.passes.target import attach_target
 from terrazzo.runtime import Program, wrap_function
 from terrazzo.support import Error, Source
@@ -52,6 +52,10 @@ def check_module(module: object) -> None:
     ir.verify(module)
 
 
+def names_in(module: ir.Operation) -> Names:
+    return names_of(main_function(module))
+
+
 def own_copy(source: ir.Operation | Source) -> ir.Operation:
     """A module that the compiler may change, with the bytes of each resource in their place."""
     module = parse(source.text, source.name) if isinstance(source, Source) else source.clone()
@@ -74,7 +78,7 @@ def interpret(module: ir.Operation) -> Program:
     if (level := level_of(module)) != "stablehlo":
         raise module.error(f"is at the level {level}, but the reference interprets StableHLO")
     run = pkgutil.resolve_name(_INTERPRETER)(module)
-    return wrap_function(signature_of(main.function_type, main), run)
+    return wrap_function(signature_of(main), run)
 
 
 def build(module: ir.Operation, target: Target, progress: Progress | None) -> Code:

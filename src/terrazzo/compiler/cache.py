@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 FOLDER, LIMIT = "TERRAZZO_CACHE_DIR", "TERRAZZO_CACHE_MB"
 DEFAULT_MEGABYTES = 1000
 MOST_ENTRIES = 2000  # Each write looks at all of them.
+Names = Sequence[Sequence[str]]
 PACKAGE = Path(__file__).parents[1]
 # The user may keep other files in the folder. A draft stays behind if its writer is killed.
 _OUR_FILE = re.compile(rf"[0-9a-f]{{64}}\.entry|{re.escape(DRAFT_PREFIX)}[0-9a-f]{{32}}")
@@ -79,14 +80,17 @@ class Entry:
 
 
 class Slot:
-    """The place in the cache for one program on one target."""
+    """The place in the cache for one program on one target.
 
-    def __init__(self, program: ir.Operation | Source, target: Target) -> None:
+    `names` are those in a module's signature, which it may lose when it is printed.
+    """
+
+    def __init__(self, program: ir.Operation | Source, target: Target, names: Names = ()) -> None:
         self._source = program if isinstance(program, Source) else None
         self._limit, folder = _limit_in_bytes(), _folder()
         self._key, self._path = "", None  # With no path, there is no cache.
         if self._limit and folder:
-            self._key = _key_of(program, target)
+            self._key = _key_of(program, target, names)
             self._path = folder / f"{self._key}.entry"
 
     def read(self) -> Code | None:
@@ -134,9 +138,9 @@ def _limit_in_bytes() -> int:
     return round(float(text) * 1e6)
 
 
-def _key_of(program: ir.Operation | Source, target: Target) -> str:
+def _key_of(program: ir.Operation | Source, target: Target, names: Names) -> str:
     is_text = isinstance(program, Source)
-    key = hashlib.sha256(f"{_compiler_digest()} {target!r} {is_text}\n".encode())
+    key = hashlib.sha256(f"{_compiler_digest()} {target!r} {is_text} {names!a}\n".encode())
     text = program.text if isinstance(program, Source) else program.to_text()
     key.update(text.encode(errors="surrogatepass"))
     return key.hexdigest()

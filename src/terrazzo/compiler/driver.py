@@ -49,7 +49,8 @@ def _load_or_build(
     if device.name == "reference":
         with building.compiling(source, device.target, command):
             return building.interpret(building.own_copy(source))
-    slot = Slot(source, device.target)
+    names = () if isinstance(source, Source) else building.names_in(source)
+    slot = Slot(source, device.target, names)
     if code := slot.read():
         return device.load(code)
     with warnings_noted() as warnings, building.compiling(source, device.target, command):

@@ -65,15 +65,23 @@ int {name}_call(const void *const *arguments, void *const *results);
  *   ENOTSUP  This processor, or its operating system, lacks a feature that the code needs.
  *   EINVAL   TERRAZZO_THREADS is not a positive whole number.
  *   ENOMEM   There is no memory for the workspace.
- * Several threads may call it at once. */
+{checks_comment} * Several threads may call it at once. */
 static inline int {name}_run({parameters}) {{
-    const void *arguments[] = {{{arguments}}};
+{flags}    const void *arguments[] = {{{arguments}}};
     void *results[] = {{{results}}};
-    return {name}_call(arguments, results);
+    {ending}
 }}
 
 #endif
 """
+_CHECKS_COMMENT = """\
+ * It returns EDOM if the model refuses its data, and the results then mean nothing.
+ * {name}_call leaves that to you: its table of results ends with the addresses of
+ * {count} bool, of which it sets one or more for such data.
+"""
+_CHECKED_ENDING = """\
+int status = {name}_call(arguments, results);
+    return status ? status : {any_failed} ? EDOM : 0;"""
 
 
 class Standalone(NamedTuple):
@@ -135,6 +143,8 @@ def _header(signature: Signature, target: Target, name: str) -> str:
         f"#define {name.upper()}_{array.upper()}_LENGTH {_length(type)}"
         for array, type in arrays.items()
     ]
+    flags = [f"failed[{i}]" for i in range(len(signature.checks))]
+    ending = _CHECKED_ENDING if flags else "return {name}_call(arguments, results);"
     return _HEADER.format(
         start=HEADER_START,
         target=target,
@@ -143,7 +153,10 @@ def _header(signature: Signature, target: Target, name: str) -> str:
         lengths="\n".join(lengths),
         parameters=",".join(parameters) or "void",
         arguments=", ".join(arguments) or "0",  # C has no empty arrays.
-        results=", ".join(results) or "0",
+        results=", ".join([*results, *(f"&{flag}" for flag in flags)]) or "0",
+        checks_comment=_CHECKS_COMMENT.format(name=name, count=len(flags)) if flags else "",
+        flags=f"    bool failed[{len(flags)}];\n" if flags else "",
+        ending=ending.format(name=name, any_failed=" || ".join(flags)),
     )
 
 

@@ -1,19 +1,28 @@
-"""The function that a program runs, and the types that a device can hold."""
+"""The function that a program runs, its signature, and the types that a device can hold."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.artifact import ArrayType, Signature
+from terrazzo.artifact.code import ARGUMENT, RESULT, unique_names
 from terrazzo.dialects import func
 from terrazzo.ir.elements import bytes_for
-from terrazzo.support import Error
+from terrazzo.support import Error, plural
 from terrazzo.support.limits import MOST_TENSOR_BYTES
 
 ENTRY = "main"
 # Once a pass has changed the types of the arguments and results, this attribute remembers them.
 SIGNATURE = "terrazzo.signature"
+# Lists of strings. They go before the names that the text has in other ways.
+ARGUMENT_NAMES, RESULT_NAMES = "terrazzo.argument_names", "terrazzo.result_names"
+# A message for each of the last results, which are flags that make the call fail with it.
+CHECKS = "terrazzo.checks"
 
+_VALUE_NAME = re.compile(r"%([A-Za-z_$.-][\w$.-]*)")  # `%0` is a number, and no name.
+_FLAG = ir.TensorType((), ir.i1)
 _ELEMENTS = {
     *(ir.IntegerType(width, sign) for width in (8, 16, 32, 64) for sign in ("", "u")),
     *(ir.i1, ir.bf16, ir.f16, ir.f32, ir.f64),
@@ -27,18 +36,112 @@ def main_function(module: ir.Operation) -> func.Func:
     return main
 
 
-def signature_of(type: ir.FunctionType, function: func.Func) -> Signature:
+class Names(NamedTuple):
+    arguments: Sequence[str]
+    results: Sequence[str]
+
+
+def names_of(function: func.Func) -> Names:
+    """What a caller calls the arguments and the results."""
+    type = _declared_type(function)
+    inputs, outputs = len(type.inputs), len(type.results) - len(_checks_of(function))
+    arguments = [_argument_name(function, position) for position in range(inputs)]
+    results = [_result_name(function, position) for position in range(outputs)]
+    return Names(
+        unique_names(_declared_names(function, ARGUMENT_NAMES, inputs) or arguments, ARGUMENT),
+        unique_names(_declared_names(function, RESULT_NAMES, outputs) or results, RESULT),
+    )
+
+
+def set_names(function: func.Func, arguments: Sequence[str], results: Sequence[str]) -> None:
+    """An empty or shared name gives way to the default."""
+    set_strings(function, ARGUMENT_NAMES, unique_names(arguments, ARGUMENT))
+    set_strings(function, RESULT_NAMES, unique_names(results, RESULT))
+
+
+def set_strings(function: func.Func, key: str, strings: Sequence[str]) -> None:
+    if strings:
+        function.attributes[key] = ir.ArrayAttr(tuple(map(ir.StringAttr, strings)))
+
+
+def keep_signature(old: func.Func, new: func.Func) -> None:
+    """Writes on `new` all that a caller sees of `old`, before a pass changes or replaces that."""
+    arguments, results = names_of(old)
+    new.attributes[SIGNATURE] = _declared_type(old)
+    set_strings(new, CHECKS, _checks_of(old))
+    for key, names, prefix in (
+        (ARGUMENT_NAMES, arguments, ARGUMENT),
+        (RESULT_NAMES, results, RESULT),
+    ):
+        if names != unique_names([""] * len(names), prefix):
+            set_strings(new, key, names)
+
+
+def _declared_type(function: func.Func) -> ir.FunctionType:
+    type = function.attributes.get(SIGNATURE, function.function_type)
+    if not isinstance(type, ir.FunctionType):
+        raise function.error(f"needs the attribute '{SIGNATURE}' to be a function type")
+    return type
+
+
+def _strings(function: func.Func, key: str) -> list[str]:
+    listed = function.attributes.get(key, ir.ArrayAttr(()))
+    if isinstance(listed, ir.ArrayAttr):
+        strings = [item.value for item in listed.items if isinstance(item, ir.StringAttr)]
+        if len(strings) == len(listed.items):
+            return strings
+    raise function.error(f"needs the attribute '{key}' to be a list of strings")
+
+
+def _declared_names(function: func.Func, key: str, count: int) -> list[str]:
+    names = _strings(function, key)
+    if key in function.attributes and not len(names) == len({*names} - {""}) == count:
+        raise function.error(f"needs {plural(count, 'name')} in '{key}', none empty or repeated")
+    return names
+
+
+def _checks_of(function: func.Func) -> list[str]:
+    checks, results = _strings(function, CHECKS), _declared_type(function).results
+    if checks and results[-len(checks) :] != (_FLAG,) * len(checks):
+        raise function.error(f"needs its results to end with a {_FLAG} for each of '{CHECKS}'")
+    return checks
+
+
+def _argument_name(function: func.Func, position: int) -> str:
+    """The `x` of the `loc("x")` that JAX writes, or else of `%x`."""
+    body = function.body
+    place = body.locations.get(body.arguments[position]) if position < len(body.arguments) else None
+    if place is None:
+        return ""
+    if isinstance(place.origin, ir.NameLoc):
+        return place.origin.name
+    match = _VALUE_NAME.match(place.source.text, place.offset)
+    return match[1] if match else ""
+
+
+def _result_name(function: func.Func, position: int) -> str:
+    listed = (function.res_attrs or ())[position : position + 1]
+    name = dict(listed[0].entries).get("jax.result_info") if listed else None
+    return name.value if isinstance(name, ir.StringAttr) else ""
+
+
+def signature_of(function: func.Func) -> Signature:
     """The arrays that a caller passes and gets."""
 
-    def array_type(type: ir.Type) -> ArrayType:
+    def array_type(type: ir.Type, name: str) -> ArrayType:
         if not isinstance(type, ir.TensorType) or not type.is_static:
             raise function.error(f"needs static tensors in its signature, but has {type}")
         try:
-            return ArrayType(type.shape, ir.dtype_of(type.element).name)
+            return ArrayType(type.shape, ir.dtype_of(type.element).name, name)
         except Error as error:
             raise function.error(f"has {type} in its signature: {error}") from None
 
-    return Signature(tuple(map(array_type, type.inputs)), tuple(map(array_type, type.results)))
+    type, names = _declared_type(function), names_of(function)
+    return Signature(
+        tuple(map(array_type, type.inputs, names.arguments)),
+        tuple(map(array_type, type.results, names.results)),  # The flags have no names.
+        tuple(_checks_of(function)),
+    )
 
 
 def check_sizes(root: ir.Operation) -> None:

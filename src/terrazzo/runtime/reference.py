@@ -37,8 +37,8 @@ def wrap_function(signature: Signature, function: Function) -> Program:
             for array_type, buffer in zip(signature.arguments, arguments, strict=True)
         ]
         values = [as_numbers(value, "expected arrays as results") for value in function(*arrays)]
-        if tuple(map(type_of, values)) != signature.results:
-            expected = ", ".join(map(str, signature.results))
+        if tuple(map(type_of, values)) != signature.outputs:
+            expected = ", ".join(map(str, signature.outputs))
             given = ", ".join(str(type_of(value)) for value in values)
             raise Error(f"expected the results ({expected}), got ({given})")
         for buffer, value in zip(results, values, strict=True):

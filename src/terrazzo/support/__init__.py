@@ -10,6 +10,7 @@ from terrazzo.support.diagnostics import (
     Location,
     Remark,
     Source,
+    listed,
     plural,
 )
 
@@ -21,6 +22,7 @@ __all__ = [
     "Location",
     "Remark",
     "Source",
+    "listed",
     "plural",
 ]
 

@@ -6,7 +6,7 @@ import re
 import unicodedata
 import warnings
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -167,6 +167,13 @@ def warnings_sent_to(receive: Callable[[Diagnostic], object]) -> Iterator[None]:
 
         warnings.showwarning = show
         yield
+
+
+def listed(items: Iterable[object], most: int = 12) -> str:
+    """The first few of them, and how many more there are."""
+    words = list(map(str, items)) or ["none"]
+    rest = len(words) - most
+    return ", ".join(words[:most]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def plural(count: int, noun: str) -> str:

@@ -66,7 +66,7 @@ class Host:
     # --- Buffers ---
 
     def _read_arguments(self, function: func.Func) -> None:
-        arguments, results = self.signature.arguments, self.signature.results
+        arguments, results = self.signature.arguments, self.signature.outputs
         count = len(arguments) + len(results)
         if len(function.body.arguments) != count + 1 or function.function_type.results:
             raise function.error(
@@ -186,10 +186,9 @@ class Host:
 
 
 def _signature_of(function: func.Func) -> Signature:
-    stored = function.attributes.get(SIGNATURE)
-    if not isinstance(stored, ir.FunctionType):
+    if not isinstance(function.attributes.get(SIGNATURE), ir.FunctionType):
         raise function.error(f"needs the attribute '{SIGNATURE}', a function type")
-    return signature_of(stored, function)
+    return signature_of(function)
 
 
 def is_flat(type: ir.Type) -> TypeGuard[ir.MemRefType]:

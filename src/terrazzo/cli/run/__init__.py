@@ -52,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
     seconds = time.perf_counter() - start
     with showing(f"Running on {program.device}"):
         seed = options.seed if options.random else None
-        arrays = inputs.arguments(program.signature.arguments, source, seed)
+        arrays = inputs.arguments(program.signature.arguments, seed)
         results = [np.asarray(result) for result in program(*arrays)]
     for position, result in enumerate(results):
         print(f"result {position}: {summarize(result)}", flush=True)

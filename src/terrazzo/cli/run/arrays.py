@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from terrazzo.artifact import ArrayType
-from terrazzo.support import Error, plural
+from terrazzo.support import Error, listed, plural
 from terrazzo.support.files import writing
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
-MOST_NAMES_SHOWN = 12
 
 
 def format_of(path: str) -> str:
@@ -79,12 +78,6 @@ def _choose(names: Sequence[str], wanted: Sequence[str] | None, path: str) -> It
         if name not in names:
             raise Error(f"{path} has no array '{name}'; it has {listed(names)}")
     return dict.fromkeys(names if wanted is None else wanted)
-
-
-def listed(items: Iterable[object]) -> str:
-    words = list(map(str, items)) or ["none"]
-    rest = len(words) - MOST_NAMES_SHOWN
-    return ", ".join(words[:MOST_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def fits(array: NDArray[Any], type: ArrayType) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from terrazzo.artifact import ArrayType
 from terrazzo.cli.run.arrays import fits, format_of, read_arrays
 from terrazzo.cli.run.ordering import Places, place_arrays
-from terrazzo.support import Error, Source, plural
+from terrazzo.support import Error, plural
 
 # Random integers stay below this, so that they can serve as indices, labels and counts.
 INTEGER_LIMIT = 8
@@ -29,11 +29,9 @@ class Inputs:
         self._arrays = {name: a for path in paths for name, a in read_arrays(path, order).items()}
         self._order = order if bundles else paths  # None where it takes the program to tell.
 
-    def arguments(
-        self, types: Sequence[ArrayType], source: Source | None, seed: int | None
-    ) -> list[NDArray[Any]]:
+    def arguments(self, types: Sequence[ArrayType], seed: int | None) -> list[NDArray[Any]]:
         """One array of each type. With a seed, those that are not given are random."""
-        places = self._places(types, source)
+        places = self._places(types)
         missing = [position for position in range(len(types)) if position not in places]
         if missing and seed is None:
             raise Error(
@@ -46,14 +44,14 @@ class Inputs:
             for i, type in enumerate(types)
         ]
 
-    def _places(self, types: Sequence[ArrayType], source: Source | None) -> Places:
+    def _places(self, types: Sequence[ArrayType]) -> Places:
         count = len(self._arrays if self._order is None else self._order)
         if count > len(types):
             raise Error(_wrong_count(types, count))
         if self._order is not None:
             return dict(enumerate(self._order))
         assert self._bundle is not None
-        return place_arrays(self._bundle, self._arrays, types, source)
+        return place_arrays(self._bundle, self._arrays, types)
 
     def _argument(self, position: int, name: str, type: ArrayType) -> NDArray[Any]:
         array = self._arrays[name]

@@ -4,19 +4,13 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from numpy.typing import NDArray
 
 from terrazzo.artifact import ArrayType
-from terrazzo.cli.run.arrays import fits, format_of, listed
-from terrazzo.support import Error, Source
-from terrazzo.support.lazy import LazyModule
-
-if TYPE_CHECKING:
-    from terrazzo.cli.run import argument_names
-else:
-    argument_names = LazyModule("terrazzo.cli.run.argument_names")  # It imports the parser.
+from terrazzo.cli.run.arrays import fits, format_of
+from terrazzo.support import Error, listed
 
 Places = dict[int, str]  # The name of the array for each argument that has one.
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})", re.DOTALL)
@@ -24,13 +18,10 @@ _POSITIONAL = re.compile(r"(?:arr_|arg)([0-9]{1,9})")  # As NumPy and MLIR count
 
 
 def place_arrays(
-    path: str,
-    arrays: Mapping[str, NDArray[Any]],
-    types: Sequence[ArrayType],
-    source: Source | None,
+    path: str, arrays: Mapping[str, NDArray[Any]], types: Sequence[ArrayType]
 ) -> Places:
     """It announces any order that does not simply follow numbers from 0."""
-    claims = _claims(arrays, source)
+    claims = _claims(arrays, types)
     if (order := _by_number(arrays, 0)) is not None and _honours(order, claims):
         return dict(enumerate(order))
     for places, reason in _inferences(path, arrays, types, claims):
@@ -41,7 +32,7 @@ def place_arrays(
     raise Error(
         f"neither the names nor the types in {path} tell which array is which argument: list them"
         f" with --order NAME,NAME,... It has {listed(arrays)}, and the program takes"
-        f" {listed(types)}"
+        f" {listed(f'{type.name}: {type}' for type in types)}"
     )
 
 
@@ -67,13 +58,10 @@ def _inferences(
         yield dict(enumerate(arrays)), "in the order of the file"
 
 
-def _claims(names: Collection[str], source: Source | None) -> dict[str, int]:
+def _claims(names: Collection[str], types: Sequence[ArrayType]) -> dict[str, int]:
     """The argument that an array's own name points to, for those whose names do."""
     claims = {name: int(match[1]) for name in names if (match := _POSITIONAL.fullmatch(name))}
-    if source is not None and len(claims) < len(names):
-        declared = argument_names.positions_by_name(source)
-        claims = {name: declared[name] for name in names if name in declared} | claims
-    return claims
+    return claims | {type.name: i for i, type in enumerate(types) if type.name in names}
 
 
 def _honours(order: Sequence[str], claims: Mapping[str, int]) -> bool:

@@ -23,7 +23,14 @@ from terrazzo.frontends.jax.arrays import (
     resident,
 )
 from terrazzo.frontends.jax.lowering import lower
-from terrazzo.frontends.jax.private import INLINE_EARLY, is_eager, is_jit_disabled, trace_context
+from terrazzo.frontends.jax.naming import names_for
+from terrazzo.frontends.jax.private import (
+    INLINE_EARLY,
+    is_eager,
+    is_jit_disabled,
+    trace_context,
+    traced_names,
+)
 from terrazzo.frontends.jax.statics import ArgumentError, Arguments, Statics, Values
 from terrazzo.frontends.jax.tracing import (
     IS_TRACING,
@@ -114,7 +121,8 @@ class Jitted:
         It takes the leaves of the arguments that are not static, and gives those of the results.
         """
         traced = trace(self._fn, *self._split(args, kwargs))
-        return lower(self._name, traced.jaxpr, self._device, embed=True).program
+        names = names_for(traced_names(traced.jaxpr.jaxpr), traced.tree)
+        return lower(self._name, traced.jaxpr, self._device, embed=True, names=names).program
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The types of the results, with nothing compiled."""

@@ -12,7 +12,9 @@ from jax.interpreters import partial_eval
 from terrazzo.compiler.driver import compile
 from terrazzo.frontends.jax import private
 from terrazzo.frontends.jax.arrays import is_key
+from terrazzo.frontends.jax.naming import named
 from terrazzo.frontends.jax.platform import lower_function
+from terrazzo.lowering.entry import Names
 from terrazzo.runtime import Program
 from terrazzo.support import Error
 
@@ -31,7 +33,9 @@ class Lowered(NamedTuple):
     is_taken: list[bool]  # For each argument of the function, whether the program has it.
 
 
-def lower(name: str, traced: core.ClosedJaxpr, device: str, *, embed: bool) -> Lowered:
+def lower(
+    name: str, traced: core.ClosedJaxpr, device: str, *, embed: bool, names: Names | None = None
+) -> Lowered:
     """With `embed`, the program has the function's own arguments, and holds all its constants.
 
     Without, it lacks the unused arguments, and takes the large constants, which are never printed.
@@ -50,7 +54,7 @@ def lower(name: str, traced: core.ClosedJaxpr, device: str, *, embed: bool) -> L
 
     types = [traced.jaxpr.constvars[index].aval for index in large]
     try:
-        program = _compile(main, [types, traced.in_avals], device)
+        program = _compile(main, [types, traced.in_avals], device, names)
     except _REFUSALS as refusal:
         raise _explained(name, traced.jaxpr, device, refusal) from refusal
     return Lowered(program, [traced.consts[index] for index in large], is_taken)
@@ -66,8 +70,11 @@ def _without_dead_code(
     return core.ClosedJaxpr(jaxpr, [*itertools.compress(traced.consts, is_used)]), is_taken
 
 
-def _compile(function: Any, types: Sequence[Any], device: str) -> Program:
-    return compile(private.static_text(lower_function(function, types)), device)
+def _compile(
+    function: Any, types: Sequence[Any], device: str, names: Names | None = None
+) -> Program:
+    text = private.static_text(lower_function(function, types))
+    return compile(named(text, names) if names else text, device)
 
 
 def _explained(name: str, jaxpr: core.Jaxpr, device: str, refusal: Exception) -> Error:

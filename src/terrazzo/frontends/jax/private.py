@@ -9,6 +9,7 @@ from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.lax import lax
 from jax._src.lax.control_flow import conditionals
+from jaxlib.mlir import ir
 
 Rule = Callable[..., Any]
 
@@ -77,6 +78,25 @@ def hoisted_constants(lowered: Any) -> list[Any]:
 def kept_arguments(lowered: Any) -> set[int]:
     """Which of the hoisted constants and the leaves @main takes. JAX drops the unused leaves."""
     return set(lowered._lowering.compile_args["kept_var_idx"])
+
+
+def traced_names(jaxpr: Any) -> list[str]:
+    """What JAX calls each leaf of the arguments, such as `x` or `params['w']`, if it knows."""
+    return list(jaxpr.debug_info.safe_arg_names(len(jaxpr.invars)))
+
+
+def lowered_names(lowered: Any) -> list[str]:
+    """As `traced_names`."""
+    described = lowered._lowering.compile_args["all_args_info"].debug_info
+    return list(described.arg_names or ())[len(hoisted_constants(lowered)) :]
+
+
+def argument_locations(exported: jax.export.Exported) -> list[str]:
+    """The `loc(...)` of each argument of its @main, the last of which are the leaves it uses."""
+    with mlir.make_ir_context():
+        module = ir.Module.parse(exported.mlir_module())
+        main: Any = ir.SymbolTable(module.operation)["main"]
+        return [str(argument.location) for argument in main.arguments]
 
 
 def platforms(lowered: Any) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.frontends.jax import private
 from terrazzo.frontends.jax.arrays import described_by
+from terrazzo.frontends.jax.naming import exported_names, named, names_for
 from terrazzo.frontends.jax.platform import lower_function
 from terrazzo.frontends.jax.tracing import to_plain
 from terrazzo.lowering.entry import main_function
@@ -17,11 +18,12 @@ from terrazzo.support import Error
 from terrazzo.text import parse
 
 
-def module_of(stage: object) -> ir.Operation | str:
+def module_of(stage: object) -> ir.Operation:
     if isinstance(stage, jax.export.Exported):
-        return private.static_text(_lower_call(stage))
+        return named(private.static_text(_lower_call(stage)), exported_names(stage))
     if isinstance(stage, jax.stages.Lowered):
-        return _with_declared_arguments(stage)
+        names = names_for(private.lowered_names(stage), stage.out_tree)
+        return named(_with_declared_arguments(stage), names)
     raise Error(
         f"expected JAX's Lowered or Exported, but got {type(stage).__name__}:"
         " pass `jax.jit(f).lower(*arguments)`"

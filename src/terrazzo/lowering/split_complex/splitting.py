@@ -11,7 +11,7 @@ from terrazzo.dialects import func
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.build import move_ops
 from terrazzo.lowering.decompose import decompose_stablehlo
-from terrazzo.lowering.entry import SIGNATURE, main_function
+from terrazzo.lowering.entry import keep_signature, main_function
 from terrazzo.lowering.split_complex.functions import FUNCTIONS
 from terrazzo.lowering.split_complex.memory import interleave, memory_type, separate
 from terrazzo.lowering.split_complex.pairs import Pair, compare
@@ -49,7 +49,7 @@ def split_complex(module: ir.Operation) -> None:
     if not any(map(_is_complex, main.body.arguments)) and not any(map(_is_complex, values)):
         return
     in_words = TARGET in module.attributes and target_of(module).vector_bytes > 0
-    main.attributes.setdefault(SIGNATURE, main.function_type)
+    keep_signature(main, main)
     _separate_arguments(main.body, in_words)
     convert(main, RULES, _is_legal)
     _pin_parts(main)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from terrazzo import ir
 from terrazzo.dialects import arith, func, scf, tile
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.entry import SIGNATURE, check_sizes, check_types, main_function
+from terrazzo.lowering.entry import check_sizes, check_types, keep_signature, main_function
 from terrazzo.lowering.stablehlo_to_tile import phases, prepare
 from terrazzo.lowering.stablehlo_to_tile.fusion import ROOTS, plan_stages
 from terrazzo.lowering.stablehlo_to_tile.stages import build_map, build_stage, flat_types
@@ -28,7 +28,7 @@ def convert_stablehlo_to_tile(module: ir.Operation) -> None:
     flat = ir.FunctionType(tuple(flat_types(main.body.arguments)), tuple(flat_types(returned)))
     with ir.before(main):
         new = func.Func("main", flat, ir.Block(flat.inputs))
-    new.attributes[SIGNATURE] = main.attributes.get(SIGNATURE, main.function_type)
+    keep_signature(main, new)
     with ir.at_end(new.body, main.location):
         func.Return(_Converter(plan_stages(main)).convert(main.body, new.body.arguments))
     main.erase()

@@ -2,7 +2,7 @@
 
 from terrazzo import ir
 from terrazzo.dialects import arith, func, gpu, memref, scf, tile
-from terrazzo.lowering.entry import ENTRY, SIGNATURE, main_function
+from terrazzo.lowering.entry import ENTRY, keep_signature, main_function
 from terrazzo.lowering.tile_to_loops.buffers import buffer_type
 from terrazzo.lowering.tile_to_loops.kernels import Launchable, lower_clearing, lower_kernel
 from terrazzo.lowering.tile_to_loops.memory import MemoryPlan
@@ -64,7 +64,7 @@ class _HostBuilder:
         with ir.before(self._old):
             type = ir.FunctionType(ir.types_of(self._body.arguments), ())
             new = func.Func(ENTRY, type, self._body)
-        new.attributes[SIGNATURE] = self._old.attributes.get(SIGNATURE, self._old.function_type)
+        keep_signature(self._old, new)
 
     def _convert(self, block: ir.Block) -> None:
         point = ir.current_insertion_point()

@@ -60,7 +60,7 @@ class Executable:
         self._scratch_offset = round_up(code.workspace_bytes, ALIGNMENT)
         self._workspace_bytes = self._scratch_offset + pool.threads * stride
         HOST_MEMORY.spares.keep_for(self, [self._workspace_bytes])
-        arguments, results = len(code.signature.arguments), len(code.signature.results)
+        arguments, results = len(code.signature.arguments), len(code.signature.outputs)
         header = self._library.addresses[CPU_ENTRY], self._constants.address, stride, arguments
         self._pack = partial(
             struct.Struct(f"{len(header) + 3 + arguments + results}P").pack, *header

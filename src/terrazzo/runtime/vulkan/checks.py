@@ -38,7 +38,7 @@ def check_code(code: VulkanCode, adapter: Adapter) -> None:
 def buffer_sizes(code: VulkanCode) -> dict[tuple[str, int], int]:
     """By the space and index of a `Slice`: the workspace, constants, arguments and results."""
     sizes = {("workspace", 0): code.workspace_bytes, ("constants", 0): len(code.constants)}
-    for space, types in ("argument", code.signature.arguments), ("result", code.signature.results):
+    for space, types in ("argument", code.signature.arguments), ("result", code.signature.outputs):
         sizes |= {(space, i): Layout.of(array_type).nbytes for i, array_type in enumerate(types)}
     return sizes
 
