@@ -57,6 +57,18 @@ def with_sinks(s):
     return e / (e.sum(-1, keepdims=True) + jnp.exp(2 - most))
 
 
+def tempered(temperature):
+    def softmax(s):
+        e = jnp.exp((s - s.max(-1, keepdims=True)) / temperature)
+        return e / e.sum(-1, keepdims=True)
+
+    return softmax
+
+
+def shifted_twice(s):
+    return jax.nn.softmax(s - (s.max(-1, keepdims=True) + 3))
+
+
 def keys_first(q, k, v):
     weights = jax.nn.softmax(jnp.einsum("hkd,hqd->khq", k, q), axis=0)
     return jnp.einsum("khq,hkd->dqh", weights, v)
@@ -71,7 +83,7 @@ def interleaved(q, k, v):
     """Grouped heads as in Gemma, where the rows of the softmax are not in the products' order."""
     s = jnp.einsum("hqgd,hkd->qhgk", jnp.stack([q, -q], 2), k)
     s = jnp.where((COLUMN <= ROW * 8)[:, None, None], s, LEAST)
-    return jnp.einsum("qhgk,hkd->qhgd", jax.nn.softmax(s), v)
+    return jnp.einsum("qhgk,hkd->qhgd", jax.nn.softmax(s), v), s.max(-1)
 
 
 def layers(q, k, v):
@@ -109,6 +121,9 @@ FORMS = {
         True,
     ),
     "dropout": (attend(lambda s: s, lambda s: jax.nn.softmax(s) * ((ROW + COLUMN) % 3) / 2), False),
+    "temperature": (attend(window(-300.0), tempered(100)), True),
+    "shifted twice": (attend(window(-np.inf), shifted_twice), True),
+    "negated": (attend(lambda s: -window(-LEAST)(s)), True),
     "sinks": (attend(window(LEAST), with_sinks), True),
     "divided last": (divided_last, True),
     "keys first": (keys_first, False),
@@ -152,7 +167,9 @@ def test_each_engine_runs_it_and_can_suspend_it(engine, name):
         assert_close(load(engine, str(module))(*inputs()), text, inputs())
 
 
-@pytest.mark.parametrize("name", ["least", "minus infinity", "bias of the least", "where"])
+@pytest.mark.parametrize(
+    "name", ["least", "minus infinity", "bias of the least", "where", "shifted twice"]
+)
 @pytest.mark.parametrize("number", [np.nan, np.inf, -np.inf, 1e37, -3e38])
 def test_extreme_numbers_go_where_they_went(name, number):
     text = export(FORMS[name][0], *inputs())
@@ -188,15 +205,6 @@ def test_other_types(dtype, tolerance):
     assert_close(run("cpu", text, *given), text, given, tolerance)
 
 
-def test_a_statistic_in_another_order_can_still_be_read():
-    def function(q, k, v):
-        s = jnp.einsum("hqgd,hkd->qhgk", jnp.stack([q, -q], 2), k)
-        return jnp.einsum("qhgk,hkd->qhgd", jax.nn.softmax(s), v), s.max(-1)
-
-    text = export(function, *inputs())
-    assert_close(run("cpu", text, *inputs()), text, inputs())
-
-
 def returns_weights(q, k, v):
     weights = jax.nn.softmax(scores(q, k))
     return weights @ v, weights
@@ -212,6 +220,7 @@ def values_from_totals(q, k, v):
     [
         returns_weights,
         values_from_totals,
+        attend(lambda s: s / 9, tempered(-1)),
         attend(lambda s: s, lambda s: jax.nn.softmax(s) ** 2),
         attend(lambda s: s, lambda s: jax.nn.softmax(s) + 1e-3),
         attend(lambda s: s, lambda s: jnp.exp(s - (-s).max(-1, keepdims=True)) / 99),

@@ -9,11 +9,18 @@ from collections.abc import Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
-from terrazzo.dialects import math as math_ops
 from terrazzo.dialects.tile.structure import monoids_of
 from terrazzo.support.index import Index, unflatten
 from terrazzo.support.numbers import ceil_div
-from terrazzo.tiling.attention.building import SUM, Code, Stages, clamped, converted, wrapped
+from terrazzo.tiling.attention.building import (
+    SUM,
+    Code,
+    Stages,
+    clamped,
+    converted,
+    exponential,
+    wrapped,
+)
 from terrazzo.tiling.attention.matching import Attention, Statistic, Wrapper
 from terrazzo.tiling.attention.skipping import Flag
 
@@ -26,7 +33,7 @@ class KeyLoop:
     def __init__(self, attention: Attention, block: int, flag: Flag | None) -> None:
         self._attention, self._block, self._flag = attention, block, flag
         self._count, self._type = ceil_div(attention.keys, block), attention.output.term.type
-        self._rank, self._statistics = len(attention.rows), attention.statistics
+        self._rank, self._statistics = len(attention.rows), attention.carried
         self._uniform, self._rows = Stages(attention, ()), Stages(attention, attention.rows)
         self._scores = Stages(attention, attention.rows, block)
         self._outputs = Stages(attention, attention.rows + attention.columns)
@@ -160,13 +167,13 @@ class KeyLoop:
         before, after = code.own(old, self._rank), code.own(new, self._rank)
         is_empty = arith.CmpF("oeq", after, arith.constant(-math.inf, self._type)).result
         shift = arith.Select(is_empty, arith.constant(0, self._type), after).result
-        return shift, math_ops.Exp(arith.SubF(before, shift).result).result
+        return shift, exponential(self._attention, arith.SubF(before, shift).result)
 
     def _weights(self, scores: ir.Value, shift: ir.Value, wrappers: Sequence[Wrapper]) -> ir.Value:
         def weight(code: Code) -> Tensors:
             exponent = arith.SubF(self._in_block(code, scores), code.own(shift, self._rank))
             scale = arith.constant(1 / self._attention.headroom, self._type)
-            value = arith.MulF(math_ops.Exp(exponent.result).result, scale).result
+            value = arith.MulF(exponential(self._attention, exponent.result), scale).result
             for wrapper in wrappers:
                 value = wrapped(wrapper, value, self._at_key(code, wrapper.other, {}))
             return [self._if_new(code, code.point[-1], value, 0) if wrappers else value]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
+from terrazzo.dialects import math as math_ops
 from terrazzo.dialects.tile.structure import Monoid
 from terrazzo.support.index import Index, flatten, variable
 from terrazzo.tiling.attention.matching import Attention, Wrapper
@@ -87,6 +88,13 @@ def converted(value: ir.Value, type: ir.Type) -> ir.Value:
         return value
     is_wider = ir.dtype_of(type).itemsize > ir.dtype_of(value.type).itemsize
     return (arith.ExtF if is_wider else arith.TruncF)(value, type).result
+
+
+def exponential(attention: Attention, difference: ir.Value) -> ir.Value:
+    """Of a difference of scores."""
+    if attention.rate != 1:
+        difference = arith.MulF(difference, arith.constant(attention.rate, difference.type)).result
+    return math_ops.Exp(difference).result
 
 
 def wrapped(wrapper: Wrapper, value: ir.Value, other: ir.Value) -> ir.Value:

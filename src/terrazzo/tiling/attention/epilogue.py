@@ -5,9 +5,8 @@ from functools import reduce
 
 from terrazzo import ir
 from terrazzo.dialects import arith
-from terrazzo.dialects import math as math_ops
 from terrazzo.support.index import Index, flatten
-from terrazzo.tiling.attention.building import ANY, Code, Stages, converted, wrapped
+from terrazzo.tiling.attention.building import ANY, Code, Stages, converted, exponential, wrapped
 from terrazzo.tiling.attention.matching import Attention, Statistic, Wrapper
 
 
@@ -67,21 +66,22 @@ class Epilogue:
         given: dict[ir.Value, ir.Value],
     ) -> ir.Value:
         attention = self._attention
-        value = code.own(
-            carried[statistic], len(code.point) if statistic is attention.output else self._rank
-        )
+        rank = len(code.point) if statistic is attention.output else self._rank
+        highest = code.own(carried[attention.maximum], self._rank)  # Of the scores, once shifted.
+        for shift in statistic.shifts:
+            by = converted(code.at(shift, Index(), given), highest.type)
+            highest = arith.SubF(highest, by).result
         if statistic in attention.sums:
             # This is 1 for a plain softmax, and NaN where each of its terms was.
-            exponent = code.own(carried[attention.maximum], self._rank)
-            for shift in statistic.shifts:
-                by = converted(code.at(shift, Index(), given), value.type)
-                exponent = arith.SubF(exponent, by).result
-            value = arith.MulF(value, math_ops.Exp(exponent).result).result
+            factor = exponential(attention, highest)
+            value = arith.MulF(code.own(carried[statistic], rank), factor).result
             for wrapper in statistic.wrappers:
                 value = self._wrap(code, statistic, wrapper, value, given)
             value = arith.MulF(value, arith.constant(attention.headroom, value.type)).result
-        elif statistic is attention.maximum:
-            value = converted(value, statistic.term.type)
+        elif statistic is attention.maximum or statistic not in carried:
+            value = converted(highest, statistic.term.type)
+        else:
+            value = code.own(carried[statistic], rank)
         start = ir.inline_block(statistic.stage.init, ())
         return ir.inline_block(statistic.stage.combine, [*start, value])[0]
 

@@ -1,15 +1,18 @@
 """Replaces the stages of an attention with one kernel."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.structure import ops_behind
-from terrazzo.support.index import flatten
+from terrazzo.support.index import Index, Quotient, flatten
 from terrazzo.support.numbers import ceil_div, even_size
 from terrazzo.tiling import tuning
 from terrazzo.tiling.attention.blocking import KeyLoop
-from terrazzo.tiling.attention.building import Code, Stages
+from terrazzo.tiling.attention.building import Stages
 from terrazzo.tiling.attention.epilogue import Epilogue
 from terrazzo.tiling.attention.matching import Attention, Statistic
 from terrazzo.tiling.attention.skipping import needed_blocks
@@ -18,6 +21,11 @@ from terrazzo.tiling.families import Family
 from terrazzo.tiling.outlining import Kernels
 
 _REASON = "attention is a kernel of its own"
+
+
+class _Layout(NamedTuple):
+    shape: list[int]
+    position: list[Index]  # In the attention's space, for each point of `shape`.
 
 
 def fuse(attention: Attention, kernels: Kernels, family: Family) -> None:
@@ -60,13 +68,20 @@ def _is_acyclic(attention: Attention, dependents: list[ir.Operation]) -> bool:
     return read.isdisjoint(dependents) and attention.stages <= set(dependents)
 
 
-def _axis_order(attention: Attention, statistic: Statistic) -> list[int] | None:
-    """The attention's axes in the order in which the statistic lies in memory, if it lies so."""
-    point = tile.dimensions(attention.shape)
-    axes = range(len(point)) if statistic is attention.output else attention.rows
-    order = sorted(axes, key=lambda axis: -(statistic.offset.stride(tile.dimension(axis)) or 0))
-    dense = flatten([point[axis] for axis in order], [attention.shape[axis] for axis in order])
-    return order if dense == statistic.offset else None
+def _layout(attention: Attention, statistic: Statistic) -> _Layout | None:
+    """How the statistic lies in memory, if it is dense. A row's axis may be split, and shuffled."""
+    terms = sorted(statistic.offset.terms.items(), key=lambda term: -term[1])
+    shape = [atom.bounds[1] + 1 for atom, _ in terms]
+    point, position = tile.dimensions(shape), defaultdict[Hashable, Index](Index)
+    for (atom, _), index in zip(terms, point, strict=True):
+        digit = Index(0, {atom: 1})
+        quotients = [each.divisor for each in digit.divisions if isinstance(each, Quotient)]
+        position[digit.variables[0].name] += index * math.prod(quotients)
+    found = [position[tile.dimension(axis)] for axis in range(len(attention.shape))]
+    is_inverse = statistic.offset.substitute(lambda v: position[v.name]) == flatten(point, shape)
+    is_whole = math.prod(shape) == statistic.stage.size
+    is_inside = all(map(Index.is_within, found, attention.shape))
+    return _Layout(shape, found) if is_inverse and is_whole and is_inside else None
 
 
 def _replace(
@@ -74,9 +89,9 @@ def _replace(
 ) -> bool:
     """Builds the kernel just after the old stages, and takes it back if it does not fit.
 
-    A statistic whose rows are shuffled keeps its old stage, which mostly has no reader left.
+    A statistic that is not dense keeps its old stage, which goes if it has no reader left.
     """
-    orders = {s: o for s in attention.statistics if (o := _axis_order(attention, s)) is not None}
+    layouts = {s: found for s in attention.statistics if (found := _layout(attention, s))}
     grid, following = Stages(attention, attention.rows).shape, old[-1].next
     assert following is not None
     with ir.before(following) as point:
@@ -84,9 +99,11 @@ def _replace(
         flag, epilogue = needed_blocks(attention, block), Epilogue(attention)
         start = len(point.inserted)
         carried = KeyLoop(attention, block, flag).build()
-        finals = {each: epilogue.build(each, carried) for each in orders}
+        finals = {each: epilogue.build(each, carried) for each in layouts}
         inside = point.inserted[start:]
-        restored = {each: _restore(attention, each, finals[each], orders[each]) for each in orders}
+        restored = {
+            each: _restore(attention, each, finals[each], layouts[each]) for each in layouts
+        }
     insert_copies_in(next(op for op in inside if isinstance(op, tile.Loop)), grid)
     if not family.fits(inside, grid, [1] * len(grid)):
         _erase_dead(point.inserted)
@@ -104,16 +121,12 @@ def _replace(
 
 
 def _restore(
-    attention: Attention, statistic: Statistic, final: ir.Value, order: list[int]
+    attention: Attention, statistic: Statistic, final: ir.Value, layout: _Layout
 ) -> ir.Value:
     """Lays a result of the kernel out as its readers expect. Mostly that is no change."""
     axes = attention.rows + (attention.columns if statistic is attention.output else [])
-
-    def element(code: Code) -> Sequence[ir.Value]:
-        offset = flatten([code.position[a] for a in axes], [attention.shape[a] for a in axes])
-        return [code.read(final, offset)]
-
-    return Stages(attention, order).map(element)[0]
+    offset = flatten([layout.position[a] for a in axes], [attention.shape[a] for a in axes])
+    return Stages(attention, (), *layout.shape).map(lambda code: [code.read(final, offset)])[0]
 
 
 def _erase_dead(ops: Iterable[ir.Operation]) -> list[ir.Operation]:

@@ -3,10 +3,11 @@
 Reshapes, transposes and broadcasts are index maps by now. So the maps that lead to the second
 product are inlined into one expression of a row and a key, and its form is all that matters:
 
-    sum over the keys of wrappers(exp(score - shifts)) * value
+    sum over the keys of wrappers(exp(rate * (score - shifts))) * value
 
-A score is any function of the first product. The shifts do not depend on the key, and a wrapper
-scales its operand or replaces it with 0. Both may use statistics of the row, such as its maximum.
+A score is any function of the first product, and the rate is a positive constant. The shifts do not
+depend on the key, and a wrapper scales its operand or replaces it with 0. Both may use statistics
+of the row, such as its maximum.
 """
 
 from __future__ import annotations
@@ -32,6 +33,8 @@ from terrazzo.tiling.inlining import Inliner
 
 # A last block that overlaps the one before it changes none of these.
 _IDEMPOTENT = arith.MaximumF, arith.MinimumF, arith.AndI, arith.OrI
+# Within this factor of 1, a rate is an ordinary number of the sums' type.
+_MOST_RATE = 1e9
 
 
 class _Mismatch(Exception):
@@ -56,7 +59,8 @@ class Statistic:
     offset: Index  # Of its result, for a row. That of the second product is for a column too.
     term: ir.Value
     load: ir.Value | None = None  # Where the expression reads it.
-    # For a sum of exponentials, the parts of its term. The wrappers go from the inside out.
+    # The parts of the term of a sum of exponentials, or of a maximum of shifted scores. The
+    # wrappers go from the inside out.
     shifts: list[ir.Value] = field(default_factory=list)
     wrappers: list[Wrapper] = field(default_factory=list)
 
@@ -70,10 +74,13 @@ class Attention:
     value: ir.Value  # Its other factor.
     rows: list[int]  # The axes of its shape that the weights vary along, with the queries' last.
     score: ir.Value
+    rate: float
     products: list[tile.Load]  # What the score is made of.
     maximum: Statistic
     extremes: list[Statistic]  # The maximum, and any other that needs no rescaling.
-    sums: list[Statistic]  # Each after those that it uses, and so with `output` last.
+    sums: list[Statistic]
+    # Those, and any maximum of shifted scores. Each is after those that it uses.
+    statistics: list[Statistic]
     axes: dict[ir.Value | ir.Operation, frozenset[int]]
     stages: set[ir.Operation]  # All that the scores flow through.
 
@@ -90,7 +97,7 @@ class Attention:
         return math.prod(self.output.stage.over)
 
     @property
-    def statistics(self) -> list[Statistic]:
+    def carried(self) -> list[Statistic]:
         return self.extremes + self.sums
 
     @property
@@ -151,6 +158,18 @@ def _unconverted(value: ir.Value) -> ir.Value:
     return value
 
 
+def _scaled(op: ir.Operation | None) -> tuple[ir.Value, float] | None:
+    """The operand and the factor, if the op scales by a positive constant."""
+    if not isinstance(op, arith.MulF | arith.DivF):
+        return None
+    is_product = isinstance(op, arith.MulF)
+    for operand, other in [op.operands, op.operands[::-1]] if is_product else [op.operands]:
+        number = ir.constant_of(other)
+        if isinstance(number, ir.FloatAttr) and 1 / _MOST_RATE < number.value < _MOST_RATE:
+            return operand, number.value if is_product else 1 / number.value
+    return None
+
+
 class _Matcher:
     def __init__(self, stage: tile.Reduce) -> None:
         self._stage, self._keys = stage, math.prod(stage.over)
@@ -172,26 +191,28 @@ class _Matcher:
         output = Statistic(stage, offset, self._inline(stage, offset, weight))
         self._find_statistics(output.term)
         maxima = [each for each in self._statistics.values() if is_maximum(each.stage)]
-        if len(maxima) != 1:
+        if not maxima:
             raise _Mismatch
-        score = _unwidened(maxima[0].term)
-        if score.type is ir.f64 is not stage.elements[0] or not isinstance(
-            score.type, ir.FloatType
-        ):
+        maximum, *shifted = maxima
+        score = _unwidened(maximum.term)
+        is_too_wide = score.type is ir.f64 and stage.elements[0] is not ir.f64
+        if is_too_wide or not isinstance(score.type, ir.FloatType):
             raise _Mismatch
         loads = [op for op in ops_behind([score]) if isinstance(op, tile.Load)]
         products = list(filter(self._is_product, loads))
-        stages = self._follow_scores(products, maxima[0].offset)
+        stages = self._follow_scores(products, maximum.offset)
+        statistics = [*self._statistics.values(), output]
         self._statistics[stage] = output
-        extremes = [s for s in self._statistics.values() if not self._is_sum(s)]
-        sums = [s for s in self._statistics.values() if s not in extremes]
+        sums = list(filter(self._is_sum, statistics))
+        extremes = [each for each in statistics if each not in sums + shifted]
         for each in extremes:
             self._check_is_known(each.term)
-        for each in sums:
-            self._take_apart(each, score)
-        if any(op not in products for op in self.inliner.block if self._is_product(op)):
+        for each in shifted:
+            each.shifts = self._shifts(each.term, score)
+        rate, *others = {self._take_apart(each, score) for each in sums}
+        if others or any(op not in products for op in self.inliner.block if self._is_product(op)):
             raise _Mismatch
-        parts = score, products, maxima[0], extremes, sums, self._axes, stages
+        parts = score, rate, products, maximum, extremes, sums, statistics, self._axes, stages
         return Attention(self.inliner, output, value, rows, *parts)
 
     def _inline(self, stage: tile.Reduce, offset: Index, term: ir.Value) -> ir.Value:
@@ -280,20 +301,30 @@ class _Matcher:
 
     # --- Sums of exponentials ---
 
-    def _take_apart(self, total: Statistic, score: ir.Value) -> None:
+    def _take_apart(self, total: Statistic, score: ir.Value) -> float:
+        """Fills in its wrappers and its shifts, and gives its rate."""
         if total.term.type is not self._stage.elements[0]:
             raise _Mismatch
         value = _unconverted(total.term)
         while not isinstance(value.op, math_ops.Exp):
             total.wrappers.insert(0, wrapper := self._wrapper(value.op))
             value = _unconverted(wrapper.op.operands[wrapper.position])
-        value = value.op.operands[0]
+        exponent, rate = value.op.operands[0], 1.0
+        if _unwidened(exponent) is not score:
+            exponent, rate = _scaled(_unconverted(exponent).op) or (exponent, rate)
+        total.shifts = self._shifts(exponent, score)
+        return rate
+
+    def _shifts(self, value: ir.Value, score: ir.Value) -> list[ir.Value]:
+        """What is subtracted from the score to give the value, in order."""
+        shifts: list[ir.Value] = []
         while _unwidened(value) is not score:
             shift = _unconverted(value).op
             if not isinstance(shift, arith.SubF) or self._varies_with_key(shift.operands[1]):
                 raise _Mismatch
             value = shift.operands[0]
-            total.shifts.insert(0, shift.operands[1])
+            shifts.insert(0, shift.operands[1])
+        return shifts
 
     def _wrapper(self, op: ir.Operation | None) -> Wrapper:
         scored = [i for i, v in enumerate(op.operands if op else ()) if self._is_scored(v)]

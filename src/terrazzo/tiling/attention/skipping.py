@@ -67,7 +67,7 @@ def _can_bound(op: ir.Operation, scored: list[ir.Operation]) -> bool:
             return not all(is_scored)
         case arith.DivF():
             return not is_scored[1]
-    return isinstance(op, (*_RISING, arith.SubF))
+    return isinstance(op, (*_RISING, arith.SubF, arith.NegF))
 
 
 def _survives_skipping(extreme: Statistic, attention: Attention) -> bool:
@@ -104,7 +104,7 @@ def _flags(
             code.position[grouped] = row
         _, high = bounds.of(code, inside(blocks * block, keys - block + 1) + key)
         least = code.own(floor, len(outer), (row, queries))
-        margin = arith.constant(_UNDERFLOW[high.type], high.type)
+        margin = arith.constant(_UNDERFLOW[high.type] / attention.rate, high.type)
         reaches = arith.CmpF("uge", high, arith.SubF(least, margin).result).result
         return arith.ExtUI(reaches, ir.i32).result
 
@@ -160,8 +160,8 @@ class _Bounds:
 
 def _interval(op: ir.Operation, operands: list[Interval]) -> Interval:
     """Rounding never changes the order of two numbers, so the op's own arithmetic serves."""
-    if isinstance(op, arith.SubF):
-        operands[1] = operands[1][::-1]
+    if isinstance(op, arith.SubF | arith.NegF):
+        operands[-1] = operands[-1][::-1]
     types = ir.types_of(op.results)
     first, second = (
         ir.insert(op.create(ends, types, dict(op.attributes))).results[0]
