@@ -75,6 +75,10 @@ class Builder:
     def axes(self, x):
         return self.random.sample(range(x.ndim), self.random.randint(1, x.ndim))
 
+    def change(self):
+        """What a loop does to a tensor of any rank, given a number that differs each time."""
+        return self.random.choice(CHANGES)
+
     def build(self, length):
         self.values.append(self.fresh(self.shape(self.random.randint(1, 4))))
         while len(self.values) <= length:
@@ -90,6 +94,29 @@ def small(x):
     """Floats go by way of integers, whose remainder is far quicker to compile."""
     whole = x if jnp.issubdtype(x.dtype, np.integer) else x.astype(np.int32)
     return lax.rem(whole, jnp.asarray(7, whole.dtype)).astype(x.dtype)
+
+
+def add_number(x, number):
+    return small(x + number.astype(x.dtype))
+
+
+def look_up(x, number):
+    return jnp.array([3, 1, 0, 1, 5], x.dtype)[(x.astype(np.int32) + number) % 5]
+
+
+def mix_rows(x, number):
+    row = jnp.atleast_1d(x)
+    return add_number(jnp.minimum(row[..., ::-1], row.max(-1, keepdims=True)), number).reshape(
+        x.shape
+    )
+
+
+def move_element(x, number):
+    flat, place = x.ravel(), number.astype(np.int32) % x.size
+    return flat.at[place].set(flat[place - 1]).reshape(x.shape)
+
+
+CHANGES = [add_number, look_up, mix_rows, move_element]
 
 
 @step
@@ -266,6 +293,64 @@ def loop(b, x):
 def branch(b, x):
     other = b.of_shape(x.shape)
     return lax.cond(b.fresh((), np.int32) > 0, lambda: x, lambda: small(x * other))
+
+
+@step
+def scan(b, x):
+    """It stacks its outputs, and its state has two types."""
+    is_reversed, change = b.random.random() < 0.5, b.change()
+
+    def body(carried, row):
+        state, is_odd = carried
+        new = change(jnp.where(is_odd, row, jnp.maximum(state, row)), is_odd)
+        return (new, ~is_odd), b.random.choice([new, state])
+
+    start = b.of_shape(x.shape[1:]), b.fresh((), np.int32) > 0
+    (last, _), stack = lax.scan(body, start, x, reverse=is_reversed)
+    return b.random.choice([stack, stack, last])
+
+
+@step
+def nested_loops(b, x):
+    """The inner one runs as often as the outer one has, and so at first not at all."""
+    change = b.change()
+
+    def body(count, carried):
+        inner = lax.fori_loop(0, count, lambda i, y: change(y, i), carried[0])
+        return tuple(b.random.sample([inner, *carried], 2))
+
+    return b.random.choice(
+        lax.fori_loop(0, b.random.choice([4, b.integers((), 0, 5)]), body, (x, x))
+    )
+
+
+@step
+def vmapped_while(b, x):
+    """Each row stops at its own time."""
+    change = b.change()
+
+    def count_down(count, row):
+        return lax.while_loop(
+            lambda s: s[0] > 0, lambda s: (s[0] - 1, change(s[1], s[0])), (count, row)
+        )[1]
+
+    return jax.vmap(count_down)(b.integers(x.shape[:1], -1, 5), x)
+
+
+@step
+def branch_in_loop(b, x):
+    first, second, outer = b.change(), b.change(), b.fresh((), np.int32)
+
+    def body(count, pair):
+        blocks = [
+            lambda: pair,
+            lambda: (pair[1], first(pair[0], count)),
+            lambda: (x, lax.fori_loop(0, count, lambda i, y: second(y, i), pair[1])),
+        ]
+        choice = b.random.choice([count, outer, pair[0].ravel()[0].astype(np.int32)])
+        return lax.switch(choice % 3, b.random.sample(blocks, 3))
+
+    return b.random.choice(lax.fori_loop(0, 5, body, (x, b.of_shape(x.shape))))
 
 
 def pinned(text, random):
