@@ -46,6 +46,7 @@ def test_nans_reach_the_gradients_of_losses():
     losses = {
         "smooth l1": lambda x: F.smooth_l1_loss(x, zeros, beta=0.75),
         "its target": lambda x: F.smooth_l1_loss(zeros, x, reduction="none"),
+        "soft margin": lambda x: F.soft_margin_loss(x, zeros + 1),
         "huber": lambda x: F.huber_loss(x, zeros, "none", 0.75),
         "logit": lambda x: x[0].logit(0.1),
         "shrinking": lambda x: F.softshrink(x[0]) + F.hardshrink(x[0]) * 2,
@@ -64,7 +65,35 @@ def test_nans_reach_the_gradients_of_losses():
 def test_nans_reach_the_gradients_of_activations():
     """The tensor fills whole vectors, since eager mode's scalar tail drops these NaNs."""
     functions = {each.__name__: each for each in (F.elu, F.selu, F.celu, F.hardswish)}
+    functions["in place"] = lambda x: F.elu_(x * 1)
     check_with_gradients(functions, tensor([nan, -3, -1, 0, 1, 3, 4, -4]).repeat(8))
+
+
+def test_nans_reach_the_gradients_of_products():
+    x = tensor([[nan, 1, 2], [1, inf, 3], [nan, 0, 2], [0, inf, 0], [1, 2, 3]])
+    functions = {
+        **{f"row {i}": lambda x, i=i: x[i].prod() for i in range(5)},
+        "without zeros": lambda x: x[:2].prod(1, keepdim=True),
+        "with zeros": lambda x: x.prod(-1),
+        "wider": lambda x: x[0].prod(dtype=torch.float64),
+        "running": lambda x: x.cumprod(1),
+    }
+    check_with_gradients(functions, x)
+
+
+def test_maxima_take_the_nan_that_eager_mode_takes():
+    x = tensor([[nan, 0, nan, 3], [nan, nan, 2, -inf], [1, 5, 2, nan]])
+    functions = {
+        "pool": lambda x: F.max_pool2d(x[None], 2, 1, 1),
+        "adaptive pool": lambda x: F.adaptive_max_pool2d(x[None], (2, 3)),
+    }
+    check_with_gradients(functions, x)
+
+    def maxima_and_their_rows(x, index, offsets):
+        bags = torch.ops.aten._embedding_bag
+        return {i: bags(x, index, offsets, mode=2, padding_idx=i)[::3] for i in (-1, 0)}
+
+    check(maxima_and_their_rows, x, tensor([0, 1, 2, 2, 1, 0, 1, 0, 1]), tensor([0, 3, 6]))
 
 
 def test_the_labels_of_a_multilabel_loss_end_at_minus_one():
@@ -118,7 +147,7 @@ def test_numbers_beside_narrow_floats_are_rounded_where_eager_mode_rounds_them(d
 
 def test_zeta_and_polygamma_have_pytorchs_poles():
     def cases(s, q):
-        return {"zeta": torch.special.zeta(s, q), **{n: q[:-1].polygamma(n) for n in (2, 3)}}
+        return {"zeta": torch.special.zeta(s, q), **{n: q.polygamma(n) for n in (1, 2, 3)}}
 
     s, q = tensor([[0.5], [1], [2], [2.5], [3], [nan]]), tensor([0, -2, -0.25, 1.5, -inf, inf])
     check(cases, s, q, rtol=1e-4, atol=0)
@@ -152,6 +181,22 @@ def test_tensors_of_rank_zero_are_subscripts():
         torch.testing.assert_close(run(x, tensor(i)), cases(x, tensor(i)))
     with pytest.raises(IndexError):
         run(x, tensor(2))
+
+
+def test_subscripts_of_rank_zero_give_views_and_mix_with_others():
+    def cases(x, i):
+        y, rows = x.clone(), tensor([1, 0])
+        y[i] += 1
+        y[rows, :, i] = 0
+        return {"written": y, "view": x[:, i], "mixed": (x[i, None, ..., rows], x[:, [2, 0], i])}
+
+    x, run = torch.arange(24.0).view(2, 3, 4), compiled(cases)
+    for i in (1, 0, -1):
+        torch.testing.assert_close(run(x, tensor(i)), cases(x, tensor(i)))
+    assert run(x, tensor(1))["view"].data_ptr() == x[:, 1].data_ptr()
+    with pytest.raises((IndexError, RuntimeError)):
+        run(x, tensor(2))
+    check_with_gradients({"view": lambda x: x[:, tensor(1)]}, x)
 
 
 def test_a_subscript_of_rank_zero_still_gives_a_view():
@@ -197,6 +242,11 @@ BAD_DATA = {
     "sorter": (lambda i: torch.searchsorted(HALVES, X, sorter=i), 0, 1, -1),
     "first offset": (lambda i: F.embedding_bag(tensor([0, 1]), X, i), 0, 1),
     "last offset": (lambda i: F.embedding_bag(tensor([0, 1]), X, F.pad(i, (1, 0))), 2, 3),
+    "empty rows": (lambda i: F.embedding(i, X[:, :0]), 2, 3),
+    "no rows": (lambda i: X[:0].index_select(1, i), 3, 4),
+    "empty reduction": (lambda i: X[:, :0].index_reduce(0, i, X[:1, :0], "prod"), 2, 3),
+    "filler": (lambda v: X.half().masked_fill(X > 1, v[0]), -inf, 1e9),
+    "integer filler": (lambda v: X.char().index_fill(0, tensor([0]), v[0]), -128, 128, nan),
     "probability": (lambda p: F.binary_cross_entropy(p, HALVES), 1.0, 1.5, -0.1, nan),
     "target": (lambda p: F.binary_cross_entropy(HALVES, p), 0.0, 255.0, nan),
 }
@@ -226,12 +276,28 @@ BAD_NUMBERS = {
     "clamp": lambda x: x.half().clamp(max=1e9),
     "power": lambda x: x.long() ** -1,
     "beta": lambda x: F.smooth_l1_loss(x, x, beta=-1),
+    "celu": lambda x: F.celu(x, 0.0),
+    "addcmul": lambda x: x.char().addcmul(x.char(), x.char(), value=300),
+    "addmm": lambda x: x[:, :3].addmm(x, x.T, alpha=1e50),
+    "put too few": lambda x: x.put(tensor([0, 1]), HALVES),
+    "index_add too few": lambda x: x.index_add(0, tensor([0]), x[:1, :1]),
+    "read from nothing": lambda x: x[:0][x[0].long()],
+    "write to nothing": lambda x: x[0, :0].index_put((x[0].long(),), HALVES),
+    "gather from nothing": lambda x: x[:0].gather(0, x.long()),
+    "scatter to nothing": lambda x: x[:0].scatter(0, x.long(), 1),
 }
 
 
 @pytest.mark.parametrize("function", BAD_NUMBERS.values(), ids=BAD_NUMBERS)
 def test_bad_numbers_raise(function):
     check_raises_as_in_eager_mode(compiled(function), function, X)
+
+
+def test_empty_rows_are_not_checked_where_eager_mode_does_not_check_them():
+    def cases(x, i):
+        return {"read": x[i], "add": x.index_add(0, i, x[:1]), "none": x.T[i[:0]]}
+
+    check(cases, X[:, :0], tensor([7]))
 
 
 def test_numbers_at_the_limits_of_a_type_are_taken():

@@ -9,13 +9,19 @@ from terrazzo.tensor import Kind, Reducer, Size, Tensor, iota, where
 NOWHERE = 2**31 - 1  # A position after all others.
 
 
-def extreme_reducer(kind: Kind, element: ir.Type, ties_to_last: bool = False) -> Reducer:
-    """Reduces values and their i32 positions to the maximum or the minimum, and its position."""
+def extreme_reducer(
+    kind: Kind, element: ir.Type, ties_to_last: bool = False, nans_to_last: bool = False
+) -> Reducer:
+    """Reduces values and their i32 positions to the maximum or the minimum, and its position.
+
+    A NaN beats any number. `nans_to_last` is `ties_to_last` for NaNs alone.
+    """
 
     def better(x: Tensor, i: Tensor, y: Tensor, j: Tensor) -> list[Tensor]:
         beats = (x > y if kind is hlo.Maximum else x < y) | (x.is_nan() & ~y.is_nan())
-        ties = (x == y) | (x.is_nan() & y.is_nan())
-        stays = beats | (ties & (i > j if ties_to_last else i < j))
+        wins_tie = (x == y) & (i > j if ties_to_last else i < j)
+        wins_among_nans = x.is_nan() & (i > j if ties_to_last or nans_to_last else i < j)
+        stays = beats | wins_tie | wins_among_nans
         return [where(stays, x, y), where(stays, i, j)]
 
     nowhere = tensor.scalar(-1 if ties_to_last else NOWHERE)

@@ -23,9 +23,13 @@ def max_pool(x: Tensor, windows: Windows) -> Tensor:
 
 
 def max_pool_positions(x: Tensor, windows: Windows) -> Tensor:
-    """Where each window's first maximum is, counted row by row over the pooled axes."""
+    """Where each window's first maximum or last NaN is, counted row by row over the pooled axes."""
     inputs = [x, _flat_positions(x, windows)]
-    return extreme_reducer(hlo.Maximum, x.element).reduce_windows(inputs, windows)[1]
+    return _maximum_reducer(x).reduce_windows(inputs, windows)[1]
+
+
+def _maximum_reducer(x: Tensor) -> Reducer:
+    return extreme_reducer(hlo.Maximum, x.element, nans_to_last=True)
 
 
 def _flat_positions(x: Tensor, pooled: Iterable[int]) -> Tensor:
@@ -78,7 +82,7 @@ def _counts(pooled: Tensor, shape: Shape, windows: Windows, counted: Counted) ->
 
 def adaptive_max_pool(x: Tensor, sizes: Sizes) -> list[Tensor]:
     """The maxima, and their positions as `max_pool_positions` counts them."""
-    positions, reducer = _flat_positions(x, sizes), extreme_reducer(hlo.Maximum, x.element)
+    positions, reducer = _flat_positions(x, sizes), _maximum_reducer(x)
     for bins in reversed(_adaptive_bins(x.shape, sizes)):
         candidates = bins.elements(x, -math.inf), bins.elements(positions, NOWHERE)
         x, positions = reducer.reduce(candidates, [bins.axis + 1])

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, where
 
 from terrazzo.frontends.torch.converters import overloads, raising_if
-from terrazzo.frontends.torch.private import Rule, in_opmath
+from terrazzo.frontends.torch.private import Rule, call_unreplaced, in_opmath
 
 aten = torch.ops.aten
 _NONE, _MEAN = 0, 1  # Values of a loss's `reduction`.
@@ -58,8 +58,16 @@ def _elu_backward(
     gradient: Tensor, alpha: float, scale: float, input_scale: float, is_result: bool, x: Tensor
 ) -> Tensor:
     if is_result:
-        return gradient * where(x <= 0, input_scale * (x + alpha * scale), scale)
+        return gradient * where(x > 0, scale, input_scale * (x + alpha * scale))
     return gradient * where(x > 0, scale, input_scale * alpha * scale * (x * input_scale).exp())
+
+
+@in_opmath
+def _soft_margin_backward(gradient: Tensor, x: Tensor, y: Tensor, reduction: int) -> Tensor:
+    """It is NaN where the loss has overflowed."""
+    odds = (-y * x).exp()
+    slope = -y * (odds / (1 + odds))
+    return gradient * (slope / x.numel() if reduction == _MEAN else slope)
 
 
 def _huber(x: Tensor, y: Tensor, reduction: int = _MEAN, delta: float = 1) -> Tensor:
@@ -126,6 +134,7 @@ CORRECTIONS: dict[Any, Rule] = {
     aten.hardtanh_backward.default: _hardtanh_backward,
     aten.hardswish_backward.default: _hardswish_backward,
     aten.elu_backward.default: _elu_backward,
+    aten.soft_margin_loss_backward.default: _soft_margin_backward,
     aten.huber_loss.default: _huber,
     aten.huber_loss_backward.default: _huber_backward,
     aten.logit.default: _logit,
@@ -188,8 +197,31 @@ def _multilabel_margin_loss(x: Tensor, target: Tensor, reduction: int) -> tuple[
     return loss, is_target.to(x.dtype).reshape(target.shape)
 
 
-# PyTorch decomposes these before it takes gradients, so their gradients are those of the rules.
+def _factors(x: Tensor) -> Tensor:
+    """`x`, with a NaN for the gradient of each element that is not finite, unless one is 0.
+
+    Eager mode then divides the product by each factor, where a trace multiplies the others.
+    """
+    slope = where(x.isfinite() | (x == 0).any(), 1, x.new_full((), torch.nan))
+    return where(x.new_ones((), dtype=torch.bool), x, x * slope)
+
+
+def _product_along(x: Tensor, *rest: Any, **how: Any) -> Any:
+    x = _factors(x) if x.requires_grad and x.ndim else x
+    return call_unreplaced(aten.prod.dim_int, x, *rest, **how)
+
+
+def _product(x: Tensor, **how: Any) -> Any:
+    """With two zeros, no factor has a gradient, not even beside a NaN."""
+    if x.requires_grad and x.ndim:
+        x = where((x == 0).sum() > 1, x.detach(), _factors(x))
+    return call_unreplaced(aten.prod.default, x, **how)
+
+
+# These apply before PyTorch takes gradients, so their gradients are those of the rules.
 BEFORE_AUTOGRAD: dict[Any, Rule] = {
+    aten.prod.default: _product,
+    aten.prod.dim_int: _product_along,
     aten.hardshrink.default: _hardshrink,
     aten.softshrink.default: _softshrink,
     aten.multi_margin_loss.default: _multi_margin_loss,

@@ -89,6 +89,11 @@ def without_onednn() -> Iterator[None]:
         torch._C._set_mkldnn_enabled(was_enabled)
 
 
+def call_unreplaced(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """Calls an op with PyTorch's own gradient, from within a rule that replaces it."""
+    return op._op_dk(torch._C.DispatchKey.Autograd, *args, **kwargs)
+
+
 @contextmanager
 def replacing_before_autograd(rules: Mapping[Any, Rule]) -> Iterator[None]:
     """Replaces the rules that PyTorch applies before it takes gradients. Only tracing sees them."""

@@ -96,10 +96,11 @@ def _convert(node: fx.Node, values: Values, examples: Values, flags: dict[Fault,
     is_single = isinstance(example, torch.Tensor)
     wanted = [example] if is_single else example
     results: Any = [None] * len(wanted)
-    if any(each is not None and each.numel() for each in wanted):
+    converter = CONVERTERS[node.target]
+    if converter.checks_empty or any(each is not None and each.numel() for each in wanted):
         arguments = by_schema(node)
         call = Call(node.target, fx.map_arg(arguments, examples.__getitem__), wanted, flags)
-        results = CONVERTERS[node.target].convert(call, *fx.map_arg(arguments, values.__getitem__))
+        results = converter.convert(call, *fx.map_arg(arguments, values.__getitem__))
     fitted = list(map(_fit, [results] if isinstance(results, Tensor) else results, wanted))
     return fitted[0] if is_single else fitted
 

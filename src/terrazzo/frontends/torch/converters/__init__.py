@@ -22,6 +22,7 @@ from terrazzo.frontends.torch.converters.table import (
     Fault,
     by_schema,
     overflow,
+    overflows,
     overloads,
 )
 
@@ -33,6 +34,7 @@ __all__ = [
     "Fault",
     "by_schema",
     "overflow",
+    "overflows",
     "overloads",
     "raising_if",
 ]

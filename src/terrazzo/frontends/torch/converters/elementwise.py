@@ -224,7 +224,10 @@ def polygamma(call: Call, order: int, x: Tensor) -> Tensor:
         return _digamma(x)
     y = x.like(order).apply(chlo.Polygamma, x)
     if order == 1:
-        return where(x == -math.inf, math.nan, y)
+        # PyTorch reflects with a rounded pi, so at a negative integer it is huge but finite.
+        cosecant = math.pi / (math.pi * x).sin()
+        return where(_is_pole(x), cosecant * cosecant, y)
+    y = where(x == math.inf, math.nan, y)
     return where(_is_pole(x), math.inf if order % 2 else -math.inf, y)
 
 

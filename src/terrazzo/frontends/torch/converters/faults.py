@@ -28,7 +28,7 @@ def _checked_in_pytorch(
 _checked_in_pytorch.register_fake(lambda x, *_: torch.empty_like(x))
 
 
-@converts("terrazzo::checked", takes_complex=True)
+@converts("terrazzo::checked", takes_complex=True, checks_empty=True)
 def checked(call: Call, x: Tensor, is_bad: Tensor, kind: str, message: str) -> Tensor:
     call.flag(is_bad, Fault(_KINDS[kind], message))
     return x

@@ -33,25 +33,31 @@ def checked(call: Call, index: Tensor, size: Size, kind: type[Exception] = Index
 # --- Along one axis ---
 
 
-@converts("embedding", takes_complex=True)
+@converts("embedding", takes_complex=True, checks_empty=True)
 def embedding(call: Call, table: Tensor, index: Tensor, *_: Any) -> Tensor:
-    return take(table, 0, checked(call, index, table.shape[0]))
+    return index_select(call, table, 0, index)
 
 
-@converts("index_select.default", takes_complex=True)
+@converts("index_select.default", takes_complex=True, checks_empty=True)
 def index_select(call: Call, x: Tensor, dim: int, index: Tensor) -> Tensor:
     x, axis = with_axis(x, dim)
-    return take(x, axis, checked(call, index, x.shape[axis], BadIndexError))
+    index = checked(call, index, x.shape[axis], BadIndexError)
+    return take(x, axis, index) if x.size and index.size else call.zeros()
 
 
 @converts("gather.default", takes_complex=True)
 def gather(call: Call, x: Tensor, dim: int, index: Tensor, *_: Any) -> Tensor:
     (x, axis), (index, _axis) = with_axis(x, dim), with_axis(index, dim)
     index = checked(call, index, x.shape[axis], RuntimeError)
+    if x.size == 0:
+        return call.zeros()
     return tensor.take_along(nn.corner(x, index.shape, but=axis), axis, index)
 
 
-@converts("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
+@converts(
+    "scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two",
+    checks_empty=True,
+)
 def scatter(
     call: Call,
     x: Tensor,
@@ -64,8 +70,9 @@ def scatter(
     if index.size == 0:
         return x
     (x, axis), (index, _) = with_axis(x, dim), with_axis(index, dim)
-    error = BadIndexError if call.name == "index_reduce" else RuntimeError
-    index, kind = checked(call, index, x.shape[axis], error), _REDUCTIONS[reduction]
+    index, kind = checked(call, index, x.shape[axis], RuntimeError), _REDUCTIONS[reduction]
+    if x.size == 0:
+        return x
     if isinstance(source, Tensor):
         new = nn.corner(with_axis(source, dim)[0], index.shape)
     else:
@@ -81,16 +88,17 @@ def scatter(
     return nn.set_corner(x, part.to(x.element))
 
 
-@converts("scatter_add.default")
+@converts("scatter_add.default", checks_empty=True)
 def scatter_add(call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     return scatter(call, x, dim, index, source, "sum")
 
 
-@converts("index_reduce")
+@converts("index_reduce", checks_empty=True)
 def index_reduce(
     call: Call, x: Tensor, dim: int, index: Tensor, source: Tensor, *how: Any
 ) -> Tensor:
     source, axis = with_axis(source, dim)
+    index = checked(call, index, with_axis(x, dim)[0].shape[axis], BadIndexError)
     return scatter(call, x, dim, index.flatten().broadcast(source.shape, [axis]), source, *how)
 
 
@@ -116,6 +124,16 @@ def _selection(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Selec
     return nn.advanced_index(x, {axis: place(i.to(ir.i64), x.shape[axis]) for axis, i in given})
 
 
+def _of_empty(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    """Eager mode then reads no index, but refuses any for an axis that is itself empty."""
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if all(index.size for index in given.values()):
+        for axis in given:
+            if x.shape[axis] == 0:
+                checked(call, given[axis], 0)
+    return call.zeros()
+
+
 def _is_mask(index: torch.Tensor | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
@@ -129,15 +147,23 @@ def _has_mixed_mask(x: Any, indices: Sequence[torch.Tensor | None], *_: Any) -> 
     return "with a mask among other indices" if is_mixed else None
 
 
-@converts("index.Tensor _unsafe_index.Tensor", takes_complex=True, refuses=_has_mask)
+@converts(
+    "index.Tensor _unsafe_index.Tensor", takes_complex=True, checks_empty=True, refuses=_has_mask
+)
 def index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    if x.size == 0 or 0 in call.shape:
+        return _of_empty(call, x, indices)
     return tensor.gather(x, _selection(call, x, indices))
 
 
-@converts("index_put _unsafe_index_put", takes_complex=True, refuses=_has_mixed_mask)
+@converts(
+    "index_put _unsafe_index_put", takes_complex=True, checks_empty=True, refuses=_has_mixed_mask
+)
 def index_put(
     call: Call, x: Tensor, indices: Sequence[Any], new: Tensor, accumulates: bool
 ) -> Tensor:
+    if x.size == 0:
+        return x if _has_mask(*call.examples[:2]) else _of_empty(call, x, indices)
     for axis, example in enumerate(call.examples[1]):
         if _is_mask(example):
             mask = indices[axis] != 0
@@ -191,6 +217,17 @@ def _check_offsets(call: Call, offsets: Tensor, length: Size) -> None:
     call.fail_if(offsets > offsets.pad({0: (-1, 1)}, length), RuntimeError, message)
 
 
+def _maxima(rows: Tensor, bags: Tensor, count: Size) -> tuple[Tensor, Tensor]:
+    """Each bag's maximum and its first place. A NaN counts only in a bag's first row."""
+    places = tensor.iota(rows.shape, 0)
+    starts = nn.segment_reduce(tensor.iota(bags.shape, 0), bags, count, hlo.Minimum)
+    is_later = places != take(starts, 0, bags).broadcast(rows.shape, [0])
+    rows = where(rows.is_nan() & is_later, -math.inf, rows)
+    maxima = nn.segment_reduce(rows, bags, count, hlo.Maximum)
+    places = where(rows < take(maxima, 0, bags), rows.shape[0], places)
+    return maxima, nn.segment_reduce(places, bags, count, hlo.Minimum)
+
+
 @converts("_embedding_bag _embedding_bag_forward_only")
 def embedding_bag(
     call: Call, table: Tensor, index: Tensor, offsets: Tensor, *rest: Any
@@ -205,12 +242,11 @@ def embedding_bag(
     counts = sizes.slice(0, 0, count).broadcast(call.shape, [0])
     rows = take(table, 0, checked(call, index, table.shape[0], RuntimeError)).widen()
     rows = nn.affine(rows, [0], weights, None)
-    total = nn.segment_reduce(rows, bags, count, hlo.Maximum if is_max else hlo.Add)
-    winners = None
     if is_max:
-        places = where(rows != take(total, 0, bags), index.size, tensor.iota(rows.shape, 0))
-        first = nn.segment_reduce(places, bags, count, hlo.Minimum)
-        winners = where(counts == 0, 0, take(index, 0, first))
+        total, places = _maxima(rows, bags, count)
+        winners = where(counts == 0, 0, take(index, 0, places))
+    else:
+        total, winners = nn.segment_reduce(rows, bags, count, hlo.Add), None
     total = total / counts.to(total.element) if is_mean else total
     return [
         where(counts == 0, 0, total),

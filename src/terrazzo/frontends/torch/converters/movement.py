@@ -41,7 +41,7 @@ converts("as_strided.default", takes_complex=True, refuses=_moves_elements)(same
 
 @converts("_efficientzerotensor empty empty_permuted empty_strided", takes_complex=True)
 def zeros(call: Call, *_: Any) -> Tensor:
-    return full(call.shape, 0, call.element)
+    return call.zeros()
 
 
 @converts("full.default full_like fill", takes_complex=True)

@@ -40,6 +40,8 @@ def add_product(
     def scaled(term: Tensor, factor: float) -> Tensor:
         return term if factor == 1 else term * factor
 
+    if call.working is call.element:
+        call.check_fits(alpha, beta)
     if x.size == 0 or (alpha == 0 and _skips_product(call, x, y)):
         total = call.operand(0, call.working)
     else:

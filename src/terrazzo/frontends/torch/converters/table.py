@@ -44,15 +44,21 @@ class Fault(NamedTuple):
 
 def overflow(number: object, dtype: torch.dtype) -> str | None:
     """Why eager mode refuses to make an element of a Python number, if it does."""
-    if not isinstance(number, int | float) or dtype is torch.bool:
-        return None
+    if isinstance(number, int | float) and overflows(number, dtype):
+        return f"the value {number} cannot be converted to {dtype} without overflow"
+    return None
+
+
+def overflows(x: Any, dtype: torch.dtype) -> Any:
+    """Whether the type cannot hold a number, or a tensor of `int64`, `float32` or `float64`."""
     if dtype.is_floating_point or dtype.is_complex:
-        fits = not math.isfinite(number) or abs(number) <= torch.finfo(dtype).max
-    else:
-        limits = torch.iinfo(dtype)
-        wraps = isinstance(number, int) and not dtype.is_signed
-        fits = (-limits.max if wraps else limits.min) <= number < limits.max + 1
-    return None if fits else f"the value {number} cannot be converted to {dtype} without overflow"
+        return (abs(x) > torch.finfo(dtype).max) & (abs(x) < math.inf)
+    if dtype is torch.bool:
+        return x < x
+    limits = torch.iinfo(dtype)
+    if x.is_floating_point() if isinstance(x, torch.Tensor) else isinstance(x, float):
+        return (x < limits.min) | (x >= float(limits.max + 1)) | (x != x)
+    return (x < (limits.min if dtype.is_signed else -limits.max)) | (x > limits.max)
 
 
 class Call:
@@ -76,6 +82,9 @@ class Call:
         if isinstance(x, Tensor):
             return x.to(element).broadcast(self.shape)
         return full(self.shape, x, element)
+
+    def zeros(self) -> Tensor:
+        return full(self.shape, 0, self.element)
 
     def fail_if(self, condition: Tensor, kind: type[Exception], message: str) -> None:
         """Makes the compiled function raise if the condition holds anywhere."""
@@ -103,6 +112,8 @@ def with_axis(x: Tensor, dim: int) -> tuple[Tensor, int]:
 class Converter(NamedTuple):
     convert: Callable[..., Any]
     takes_complex: bool
+    # Whether it is called even for an empty result, since the data may still be bad.
+    checks_empty: bool
     # From examples of the arguments, words for a form of the op that `convert` does not take.
     refuses: Callable[..., str | None]
 
@@ -131,12 +142,15 @@ def overloads(names: str) -> frozenset[Any]:
 
 
 def converts(
-    names: str, *, takes_complex: bool = False, refuses: Callable[..., str | None] = lambda *_: None
+    names: str,
+    *,
+    takes_complex: bool = False,
+    checks_empty: bool = False,
+    refuses: Callable[..., str | None] = lambda *_: None,
 ) -> Callable[[F], F]:
     def register(convert: F) -> F:
-        CONVERTERS.update(
-            dict.fromkeys(overloads(names), Converter(convert, takes_complex, refuses))
-        )
+        converter = Converter(convert, takes_complex, checks_empty, refuses)
+        CONVERTERS.update(dict.fromkeys(overloads(names), converter))
         return convert
 
     return register
