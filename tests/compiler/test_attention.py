@@ -57,6 +57,11 @@ def with_sinks(s):
     return e / (e.sum(-1, keepdims=True) + jnp.exp(2 - most))
 
 
+def with_appended_sinks(s):
+    sinks = jnp.broadcast_to(jnp.float32([2, 95])[:, None, None], (HEADS, QUERIES, 1))
+    return shifted_twice(jnp.concatenate([s, sinks], -1))[..., :-1]
+
+
 def tempered(temperature):
     def softmax(s):
         e = jnp.exp((s - s.max(-1, keepdims=True)) / temperature)
@@ -125,6 +130,7 @@ FORMS = {
     "shifted twice": (attend(window(-np.inf), shifted_twice), True),
     "negated": (attend(lambda s: -window(-LEAST)(s)), True),
     "sinks": (attend(window(LEAST), with_sinks), True),
+    "appended sinks": (attend(window(-np.inf), with_appended_sinks), True),
     "divided last": (divided_last, True),
     "keys first": (keys_first, False),
     "grouped heads": (grouped, True),
@@ -168,7 +174,7 @@ def test_each_engine_runs_it_and_can_suspend_it(engine, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["least", "minus infinity", "bias of the least", "where", "shifted twice"]
+    "name", ["least", "minus infinity", "bias of the least", "where", "appended sinks"]
 )
 @pytest.mark.parametrize("number", [np.nan, np.inf, -np.inf, 1e37, -3e38])
 def test_extreme_numbers_go_where_they_went(name, number):
@@ -220,6 +226,13 @@ def values_from_totals(q, k, v):
     [
         returns_weights,
         values_from_totals,
+        attend(lambda s: s - s[..., :1]),
+        attend(
+            lambda s: s, lambda s: jnp.exp(s - (m := s.max(-1, keepdims=True))) / m[:, ROW[::-1, 0]]
+        ),
+        attend(
+            lambda s: jnp.concatenate([s, s[..., :1]], -1), lambda s: shifted_twice(s)[..., :-1]
+        ),
         attend(lambda s: s / 9, tempered(-1)),
         attend(lambda s: s, lambda s: jax.nn.softmax(s) ** 2),
         attend(lambda s: s, lambda s: jax.nn.softmax(s) + 1e-3),

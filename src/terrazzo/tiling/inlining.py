@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from terrazzo import ir
-from terrazzo.dialects import tile
+from terrazzo.dialects import arith, tile
 from terrazzo.dialects.tile.structure import ops_behind
 from terrazzo.support.index import Index, unflatten, variable
 
@@ -65,15 +65,28 @@ class Inliner:
     def _copy(
         self, op: ir.Operation, point: Sequence[Index], known: dict[ir.Value, ir.Value]
     ) -> ir.Value:
+        if isinstance(op, arith.Select) and (holds := _decided(known[op.operands[0]])) is not None:
+            return known[op.operands[1 if holds else 2]]
         if not isinstance(op, tile.Access):
             operands, types = [known[value] for value in op.operands], ir.types_of(op.results)
             key: Hashable = op.name, types, *operands, frozenset(op.attributes.items())
             return self._once(key, lambda: op.create(operands, types, dict(op.attributes)))
         index = op.map.at(point, [variable(known[symbol]) for symbol in op.symbols])
         if isinstance(op, tile.Load):
-            return self.read(op.source, index, known[op.mask] if op.mask else None)
+            mask = known[op.mask] if op.mask else None
+            if (holds := _decided(mask) if mask else True) is False:
+                return self._constant(0, op.result.type)
+            return self.read(op.source, index, None if holds else mask)
+        if isinstance(op, tile.Within) and index.is_within(op.extent):
+            return self._constant(1, ir.i1)
+        if isinstance(op, tile.Within) and (index.high < 0 or index.low >= op.extent):
+            return self._constant(0, ir.i1)
         last = op.extent if isinstance(op, tile.Within) else op.results[0].type
         return self._once((op.name, index, last), lambda: op.of(index, last))
+
+    def _constant(self, number: int, type: ir.Type) -> ir.Value:
+        value = ir.number_attr(number, type)
+        return self._once(value, lambda: arith.Constant(value))
 
     def _once(self, key: Hashable, build: Callable[[], ir.Operation]) -> ir.Value:
         if key not in self._built:
@@ -85,3 +98,9 @@ class Inliner:
         """Erases the code, so that it no longer counts as a user of any tensor."""
         for op in reversed(list(self.block)):
             op.erase()
+
+
+def _decided(condition: ir.Value) -> bool | None:
+    """At a point within one part of a concatenation, its tests are constant."""
+    constant = ir.constant_of(condition)
+    return bool(constant.value) if isinstance(constant, ir.IntegerAttr) else None

@@ -25,7 +25,8 @@ def fuse_attention(module: ir.Operation) -> None:
         return
     kernels, family = Kernels(module), family_of(module)
     for stage in long:
-        is_candidate = not stage.erased and math.prod(stage.over) in lengths
+        keys = math.prod(stage.over)  # The softmax has one more if it has a sink.
+        is_candidate = not stage.erased and not lengths.isdisjoint((keys, keys + 1))
         if is_candidate and isinstance(stage, tile.Reduce) and (found := match_attention(stage)):
             fuse(found, kernels, family)
     spaces.simplify_spaces(module)

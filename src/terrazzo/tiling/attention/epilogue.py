@@ -82,8 +82,10 @@ class Epilogue:
             value = converted(highest, statistic.term.type)
         else:
             value = code.own(carried[statistic], rank)
-        start = ir.inline_block(statistic.stage.init, ())
-        return ir.inline_block(statistic.stage.combine, [*start, value])[0]
+        total = ir.inline_block(statistic.stage.init, ())
+        for term in [value, code.at(statistic.sink, Index(), given)] if statistic.sink else [value]:
+            total = ir.inline_block(statistic.stage.combine, [*total, term])
+        return total[0]
 
     def _wrap(
         self,

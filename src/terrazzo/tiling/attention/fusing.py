@@ -61,7 +61,8 @@ def _is_acyclic(attention: Attention, dependents: list[ir.Operation]) -> bool:
 
     products = [load.source.op for load in attention.products if load.source.op]
     statistics = [each.stage for each in attention.statistics]
-    read = sources(attention.inliner.block) - {*products, *statistics}
+    computed = {*attention.products, *(each.load.op for each in attention.statistics if each.load)}
+    read = sources(op for op in attention.inliner.block if op not in computed)
     read |= sources(ops_behind([attention.value]))
     read |= sources(op for product in products for op in product.walk())
     read |= sources(op for stage in statistics for op in stage.init)

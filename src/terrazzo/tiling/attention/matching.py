@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from terrazzo import ir
@@ -59,6 +60,7 @@ class Statistic:
     offset: Index  # Of its result, for a row. That of the second product is for a column too.
     term: ir.Value
     load: ir.Value | None = None  # Where the expression reads it.
+    sink: ir.Value | None = None  # A last term that is not a key's, and has no score in it.
     # The parts of the term of a sum of exponentials, or of a maximum of shifted scores. The
     # wrappers go from the inside out.
     shifts: list[ir.Value] = field(default_factory=list)
@@ -188,7 +190,7 @@ class _Matcher:
         rows = [axis for axis in axes if axis not in queries] + queries
         self._scores = math.prod(stage.shape[axis] for axis in rows) * self._keys
         offset = flatten(self._point[:-1], stage.shape)
-        output = Statistic(stage, offset, self._inline(stage, offset, weight))
+        output = Statistic(stage, offset, self._inline(stage, offset, weight, self._point[-1]))
         self._find_statistics(output.term)
         maxima = [each for each in self._statistics.values() if is_maximum(each.stage)]
         if not maxima:
@@ -215,8 +217,8 @@ class _Matcher:
         parts = score, rate, products, maximum, extremes, sums, statistics, self._axes, stages
         return Attention(self.inliner, output, value, rows, *parts)
 
-    def _inline(self, stage: tile.Reduce, offset: Index, term: ir.Value) -> ir.Value:
-        point = unflatten(offset, stage.shape) + unflatten(self._point[-1], stage.over)
+    def _inline(self, stage: tile.Reduce, offset: Index, term: ir.Value, key: Index) -> ir.Value:
+        point = unflatten(offset, stage.shape) + unflatten(key, stage.over)
         [value] = self.inliner.run([term], point)
         if len(list(self.inliner.block)) > tuning.PIECE_OPS:
             raise _Mismatch
@@ -254,12 +256,16 @@ class _Matcher:
                 raise _Mismatch
             known.load = known.load or load
             return
-        is_like = stage.size * self._keys == stage.work == self._scores
-        if is_like and len(monoids_of(stage)) == 1 and stage.pin is None:
-            term = self._inline(stage, offset, stage.body.terminator.operands[0])
-            if self._is_scored(term):
-                self._find_statistics(term)
-                self._statistics[stage] = Statistic(stage, offset, term, load)
+        sinks = math.prod(stage.over) - self._keys
+        is_like = stage.size * self._keys == self._scores and sinks in (0, 1)
+        if not is_like or len(monoids_of(stage)) != 1 or stage.pin is not None:
+            return
+        inline = partial(self._inline, stage, offset, stage.body.terminator.operands[0])
+        if self._is_scored(term := inline(self._point[-1])):
+            sink = inline(Index(self._keys)) if sinks else None
+            for value in filter(None, (term, sink)):
+                self._find_statistics(value)
+            self._statistics[stage] = Statistic(stage, offset, term, load, sink)
 
     def _follow_scores(self, products: list[tile.Load], offset: Index) -> set[ir.Operation]:
         """All that reads the scores must be part of the kernel, or they would be stored anyway.
