@@ -33,6 +33,9 @@ TRANSCENDENTAL_LENGTH = 30
 LOAD_OPS = 8
 # A longer body is not worth writing out many times: its arithmetic outweighs loops and gathers.
 LIGHT_BODY = 100
+# In a body of such a length, a processor cannot see far enough to overlap two iterations itself.
+# Doing two at once takes many registers, and in a longer body too much time to compile.
+LONG_CHAIN, MANY_REGISTERS = range(40, 400), 32
 # A kernel's code is generated as one function, in time that grows faster than its length.
 MOST_STAGES, MOST_OPS = 24, 2048
 # So fusion divides a program into pieces of about so many ops, and a stage takes only a few.

@@ -1,10 +1,13 @@
 """The loops of a map and of an update."""
 
+from terrazzo import ir
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.structure import contraction_of
+from terrazzo.lowering.tile_to_loops.buffers import Buffer
 from terrazzo.lowering.tile_to_loops.nest import LANE
 from terrazzo.lowering.tile_to_loops.points import Point, StageCode
 from terrazzo.support.index import Index, flatten, variable
+from terrazzo.tiling import tuning
 
 
 def lower_map(code: StageCode, prefetch: bool) -> None:
@@ -27,11 +30,16 @@ def _prefetch_for_siblings(code: StageCode, point: Point) -> None:
         at = (place.later(Index(1)) if is_past else place).absolute(position)
         for load in stage.loads:
             if load.source not in fetched and place.is_distant(load) and stage is not code.stage:
-                place.buffers[load.source].prefetch(load.map.at(at))
+                _prefetch(place.buffers[load.source], load.map.at(at), code.block.lanes)
             fetched.add(load.source)
         for output in stage.outputs if not is_past and not stage.over else ():
             if output in place.buffers:
-                place.buffers[output].prefetch(flatten(at, stage.shape))
+                _prefetch(place.buffers[output], flatten(at, stage.shape), code.block.lanes)
+
+
+def _prefetch(buffer: Buffer, offset: Index, lanes: int) -> None:
+    for start in range(0, lanes, tuning.CACHE_LINE // ir.dtype_of(buffer.element).itemsize):
+        buffer.prefetch(offset + start)
 
 
 def lower_update(code: StageCode, stage: tile.Update) -> None:

@@ -20,7 +20,7 @@ from terrazzo.dialects.tile.structure import Contraction, access_strides, monoid
 from terrazzo.support.numbers import ceil_div, even_size, round_up
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import local_bytes
-from terrazzo.tiling.costs import code_length, load_strides, matmul_of, widest_bytes
+from terrazzo.tiling.costs import LoadStrides, code_length, load_strides, matmul_of, widest_bytes
 from terrazzo.tiling.families import choices
 from terrazzo.tiling.families.base import Extents, Family, count_tiles, matrix_tile, total_steps
 
@@ -51,6 +51,8 @@ class ThreadFamily(Family):
         if axis is not None and self.lanes > 1 and code_length(stage) <= tuning.LIGHT_BODY:
             return Transposed(axis, self.lanes)
         width = extents[len(stage.shape) - 1]
+        if self._is_long_chain(stage, loads) and width >= 2 * self.lanes:
+            return Vectorized(2 * self.lanes)
         if math.prod(stage.over) <= tuning.SHORT_REDUCTION:
             return Vectorized(*self._vectors(width, 1), unroll)
         lanes, vectors = self._vectors(width, tuning.CHAINS)
@@ -73,11 +75,24 @@ class ThreadFamily(Family):
 
     def _has_time_to_fetch(self, kernel: tile.Kernel, stage: tile.Stage) -> bool:
         """Without prefetching, a thread waits for memory in one stage, and idles it in the next."""
-        if stage.size * 4 <= self.target.local_bytes or kernel.has_loops:
+        if stage.size * 4 <= self.target.local_bytes or kernel.has_loops or len(kernel.ops) == 1:
             return False
         maps = (other for other in kernel.stages if isinstance(other, tile.Map))
         heaviest = max(maps, key=lambda other: other.work * code_length(other), default=None)
         return stage is heaviest and code_length(stage) > tuning.TRANSCENDENTAL_LENGTH
+
+    def _is_long_chain(self, stage: tile.Stage, loads: LoadStrides) -> bool:
+        """Whether a map gains by vectors of two registers, whose ops then alternate."""
+        if not isinstance(stage, tile.Map) or self.target.registers < tuning.MANY_REGISTERS:
+            return False
+        is_dense = (
+            all(load[-1] in (0, 1) for load in loads) and stage.shape[-1] % (2 * self.lanes) == 0
+        )
+        return (
+            is_dense
+            and stage.size > tuning.THREAD.little_work
+            and code_length(stage) in tuning.LONG_CHAIN
+        )
 
     def _vectors(self, extent: int, most: int) -> tuple[int, int]:
         """The lanes of a vector, and how many vectors to take at once."""
