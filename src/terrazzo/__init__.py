@@ -23,6 +23,7 @@ __all__ = [
     "jit",
     "load",
     "parse",
+    "read",
     "run_pass",
     "spirv",
     "tiling",
@@ -37,6 +38,7 @@ _HOMES = {
     "jit": "frontends.jax",
     "load": "runtime",
     "parse": "text",
+    "read": "frontends.formats",
     "run_pass": "compiler.catalog",
     "to_device": "runtime",
 }
@@ -46,6 +48,7 @@ if TYPE_CHECKING:
     from terrazzo import spirv, tiling
     from terrazzo.compiler.catalog import run_pass
     from terrazzo.compiler.shaders import Shader
+    from terrazzo.frontends.formats import read
     from terrazzo.frontends.jax import jit
     from terrazzo.frontends.programs import compile
     from terrazzo.runtime import Array, Program, load, to_device

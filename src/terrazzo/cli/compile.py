@@ -8,13 +8,14 @@ from pathlib import Path
 from terrazzo.artifact import Target
 from terrazzo.artifact.backends import BACKENDS
 from terrazzo.artifact.file import pack
-from terrazzo.cli.files import check_apart, is_ordinary, read_source, write_bytes, write_together
+from terrazzo.cli.files import check_apart, is_ordinary, read_bytes, write_bytes, write_together
 from terrazzo.cli.progress import showing
 from terrazzo.cli.usage import add_output, add_program, command_parser
 from terrazzo.compiler.building import build, compiling, emit, own_copy
 from terrazzo.compiler.pipeline import target_for
 from terrazzo.compiler.processors import LEVELS, named_target
 from terrazzo.compiler.standalone import HEADER_START, build_standalone
+from terrazzo.frontends.formats import model_in
 from terrazzo.support import Error
 from terrazzo.support.files import read_file
 
@@ -32,10 +33,11 @@ def main(arguments: Sequence[str]) -> int:
     header_path = _header_beside(output) if form == "object" and is_ordinary(output) else None
     check_apart([options.program], output, header_path)
     device = options.device or KINDS.get(form, "cpu")
-    source, target = read_source(options.program), _target(form, device, options.cpu)
+    name, data = read_bytes(options.program)
+    source, target = model_in(name, data), _target(form, device, options.cpu)
     flags = [f"--emit={form}", f"--device={device}", *[f"--cpu={options.cpu}"] * bool(options.cpu)]
     with (
-        showing(f"Compiling {source.name} for {device}") as progress,
+        showing(f"Compiling {name} for {device}") as progress,
         compiling(source, target, ["compile", *flags, "-o", os.devnull]),
     ):
         module = own_copy(source)

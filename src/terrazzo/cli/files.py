@@ -6,11 +6,16 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from terrazzo.support import Error, Source
 from terrazzo.support.files import read_file, writing
-from terrazzo.support.sources import as_source
+from terrazzo.support.lazy import LazyModule
+
+if TYPE_CHECKING:
+    from terrazzo.frontends import formats
+else:
+    formats = LazyModule("terrazzo.frontends.formats")  # A saved program runs without it.
 
 SPLIT_MARKER = "// -----"
 
@@ -26,7 +31,8 @@ def read_bytes(path: str) -> tuple[str, bytes]:
 
 
 def read_source(path: str) -> Source:
-    return as_source(*read_bytes(path))
+    """The MLIR text in a file, or that of the model in it."""
+    return formats.text_in(*read_bytes(path))
 
 
 def split_source(source: Source, marker: str) -> Iterator[Source]:

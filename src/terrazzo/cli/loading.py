@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from terrazzo.cli.files import read_source
+from terrazzo.cli.files import read_bytes
 from terrazzo.support import Diagnostic, Error, Location, Source
+from terrazzo.support.sources import as_source
 
 UNREGISTERED = "accept ops, types and attributes of unknown dialects"
 _loaded: dict[str, Source] = {}  # By the path that tracebacks give.
@@ -53,7 +54,7 @@ def blaming_loaded_files() -> Iterator[None]:
 
 def _load_file(path: str) -> None:
     """Imports the file once, under its own name, so that the files beside it can import it too."""
-    source, file = read_source(path), Path(path).resolve()
+    source, file = as_source(*read_bytes(path)), Path(path).resolve()
     name = file.stem
     if getattr(sys.modules.get(name), "__file__", None) == str(file):
         return

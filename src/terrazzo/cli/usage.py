@@ -24,7 +24,9 @@ def add_version(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--version", action="version", version=f"terrazzo {__version__}")
 
 
-def add_program(parser: argparse.ArgumentParser, what: str = "MLIR text with a @main") -> None:
+def add_program(
+    parser: argparse.ArgumentParser, what: str = "a model, as MLIR text or a .pt2 file"
+) -> None:
     parser.add_argument("program", metavar="PROGRAM", help=f"{what}, or - for standard input")
 
 

@@ -11,19 +11,29 @@ from terrazzo.support.lazy import LazyModule
 if TYPE_CHECKING:
     from jax.export import Exported
     from jax.stages import Lowered
+    from torch.export import ExportedProgram
 
     from terrazzo import ir
     from terrazzo.frontends.jax import stages
+    from terrazzo.frontends.torch import exported
 else:
+    exported = LazyModule("terrazzo.frontends.torch.exported")
     stages = LazyModule("terrazzo.frontends.jax.stages")
 
 
-def compile(module: ir.Operation | str | Lowered | Exported, device: str = "cpu") -> Program:
+def compile(
+    module: ir.Operation | str | Lowered | Exported | ExportedProgram, device: str = "cpu"
+) -> Program:
     """The program that runs the module's @main on a device.
 
-    `module` is MLIR text, what `parse` returns, or JAX's `Lowered` or `Exported`. It is left as it
-    is. `device` is "cpu", "vulkan", "vulkan:N" or "reference".
+    `module` is MLIR text, what `parse` or `read` returns, JAX's `Lowered` or `Exported`, or
+    PyTorch's `ExportedProgram`. It is left as it is. `device` is "cpu", "vulkan", "vulkan:N" or
+    "reference".
     """
-    is_from_jax = type(module).__module__.startswith("jax.")  # Others need not import JAX.
-    mlir = stages.module_of(module) if is_from_jax else module
-    return driver.compile(mlir, device)  # type: ignore[arg-type]
+    # By the names of its classes, so that no framework is imported for another's sake.
+    packages = {kind.__module__.partition(".")[0] for kind in type(module).__mro__}
+    if "jax" in packages:
+        module = stages.module_of(module)
+    elif "torch" in packages:
+        module = exported.module_of_program(module)
+    return driver.compile(module, device)  # type: ignore[arg-type]

@@ -46,7 +46,7 @@ def names_of(function: func.Func) -> Names:
     type = _declared_type(function)
     inputs, outputs = len(type.inputs), len(type.results) - len(_checks_of(function))
     arguments = [_argument_name(function, position) for position in range(inputs)]
-    results = [_result_name(function, position) for position in range(outputs)]
+    results = [*map(_result_name, function.res_attrs or ()), *[""] * outputs][:outputs]
     return Names(
         unique_names(_declared_names(function, ARGUMENT_NAMES, inputs) or arguments, ARGUMENT),
         unique_names(_declared_names(function, RESULT_NAMES, outputs) or results, RESULT),
@@ -119,9 +119,8 @@ def _argument_name(function: func.Func, position: int) -> str:
     return match[1] if match else ""
 
 
-def _result_name(function: func.Func, position: int) -> str:
-    listed = (function.res_attrs or ())[position : position + 1]
-    name = dict(listed[0].entries).get("jax.result_info") if listed else None
+def _result_name(attributes: ir.DictAttr) -> str:
+    name = dict(attributes.entries).get("jax.result_info")
     return name.value if isinstance(name, ir.StringAttr) else ""
 
 

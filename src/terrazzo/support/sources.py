@@ -40,11 +40,17 @@ _OTHERS = {
 }
 
 
-def as_source(name: str, data: bytes) -> Source:
-    """The text of a file."""
+def in_utf8(data: bytes) -> bytes:
+    """Text in UTF-16 is converted, and all else is left as it is."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # As PowerShell's `>` writes.
         with suppress(UnicodeDecodeError):
-            data = data.decode("utf-16").encode()
+            return data.decode("utf-16").encode()
+    return data
+
+
+def as_source(name: str, data: bytes) -> Source:
+    """The text of a file."""
+    data = in_utf8(data)
     _refuse_others(name, data)
     try:
         return Source(name, data.decode("utf-8-sig"))
@@ -59,14 +65,22 @@ def text_source(name: str, text: object) -> Source:
         if isinstance(text, bytes | bytearray):
             _refuse_others(name, bytes(text[:_START]))
         raise Error(f"expected MLIR text as a str, but got {type(text).__name__}")
-    if len(text) < _START and re.fullmatch(r"[^\n{}\"%]*\.mlir(bc)?", text) and text[:2] != "//":
-        raise Error(f"expected MLIR text, but got the name of a file: read {text} first")
+    if (
+        len(text) < _START
+        and re.fullmatch(r"[^\n{}\"%]*\.(mlir|mlirbc|pt2)", text)
+        and text[:2] != "//"
+    ):
+        raise Error(f"expected MLIR text, but got the name of a file: use terrazzo.read({text!r})")
     text = text.removeprefix("\ufeff")
     _refuse_others(name, text[:_START].encode("latin-1", "replace"))
     return Source(name, text)
 
 
+def advice_for(data: bytes) -> str | None:
+    """What else than MLIR text the file is, and what to do with it."""
+    return next((_OTHERS[start] for start in _OTHERS if re.match(start, data, re.DOTALL)), None)
+
+
 def _refuse_others(name: str, data: bytes) -> None:
-    for signature, advice in _OTHERS.items():
-        if re.match(signature, data, re.DOTALL):
-            raise Error(f"{name} is {advice}")
+    if advice := advice_for(data):
+        raise Error(f"{name} is {advice}")

@@ -5,19 +5,20 @@ from collections.abc import Sequence
 
 from terrazzo.cli.explain.page import to_html
 from terrazzo.cli.explain.wording import to_text
-from terrazzo.cli.files import check_apart, read_source, write_text
+from terrazzo.cli.files import check_apart, read_bytes, write_text
 from terrazzo.cli.progress import showing
 from terrazzo.cli.usage import add_program, command_parser
 from terrazzo.compiler.building import compiling
 from terrazzo.compiler.explanation import explain
 from terrazzo.compiler.pipeline import target_for
+from terrazzo.frontends.formats import as_text, model_in
 from terrazzo.text import parse
 
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments)
     check_apart([options.program], options.html, "-")
-    source = read_source(options.program)
+    source = as_text(options.program, model_in(*read_bytes(options.program)))
     command = ["explain", f"--device={options.device}", *["--profile"] * options.profile]
     with (
         showing(f"{'Profiling' if options.profile else 'Compiling'} {source.name}"),

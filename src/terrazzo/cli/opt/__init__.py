@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from terrazzo.cli.files import check_apart, read_source, split_source, write_text
+from terrazzo.cli.files import check_apart, read_bytes, split_source, write_text
 from terrazzo.cli.loading import blaming_loaded_files, imported_files
 from terrazzo.cli.opt.expectations import surprises
 from terrazzo.cli.opt.flags import describe_passes, read_flags
 from terrazzo.cli.opt.job import Job
 from terrazzo.compiler.bugs import Reproducer, reporting_bugs
+from terrazzo.frontends.formats import is_text, text_in
 from terrazzo.ir import registry
 from terrazzo.rewrite.statistics import firings
 from terrazzo.support import Diagnostic, Error, Source
@@ -27,7 +28,10 @@ def main(arguments: Sequence[str]) -> int:
         print(describe_passes())
         return 0
     _check_output(options)
-    source, job, fired_before = read_source(options.input), Job(pipeline, options), firings()
+    name, data = read_bytes(options.input)
+    if not is_text(data):  # Its text could not take the place of a model.
+        check_apart([options.input], options.output)
+    source, job, fired_before = text_in(name, data), Job(pipeline, options), firings()
     parts = split_source(source, options.split_input_file) if options.split_input_file else [source]
     command = ["opt", *_without_input(arguments, options.input)]
     done = [_process(job, part, options, command) for part in parts]

@@ -1,5 +1,7 @@
 """`terrazzo run`: compile or load a program, run it and describe its results."""
 
+from __future__ import annotations
+
 import argparse
 import statistics
 import time
@@ -22,12 +24,14 @@ from terrazzo.runtime.devices import load_bytes
 from terrazzo.support import Error, Source, plural
 from terrazzo.support.files import PROGRAM_MAGIC
 from terrazzo.support.lazy import LazyModule
-from terrazzo.support.sources import as_source
 
 if TYPE_CHECKING:
+    from terrazzo import ir
     from terrazzo.compiler import driver
-else:
-    driver = LazyModule("terrazzo.compiler.driver")  # A saved program runs without it.
+    from terrazzo.frontends import formats
+else:  # A saved program runs without them.
+    driver = LazyModule("terrazzo.compiler.driver")
+    formats = LazyModule("terrazzo.frontends.formats")
 
 Arrays = Sequence[NDArray[Any]]
 BENCH_SECONDS, BENCH_CALLS = 1.5, 300
@@ -37,7 +41,7 @@ def main(arguments: Sequence[str]) -> int:
     options = _read_options(arguments)
     check_apart([options.program, *options.inputs], options.output, "-")
     name, data = read_bytes(options.program)
-    source = None if data.startswith(PROGRAM_MAGIC) else as_source(name, data)
+    source = None if data.startswith(PROGRAM_MAGIC) else formats.model_in(name, data)
     if options.check and source is None:
         raise Error(f"--check needs the program's MLIR, but {name} is compiled")
     inputs = Inputs(options.inputs, options.order)
@@ -48,7 +52,7 @@ def main(arguments: Sequence[str]) -> int:
     if source is None:
         program = load_bytes(data, name, options.device)
     else:
-        program = _compile(source, options.device or "cpu")
+        program = _compile(name, source, options.device or "cpu")
     seconds = time.perf_counter() - start
     with showing(f"Running on {program.device}"):
         seed = options.seed if options.random else None
@@ -57,10 +61,10 @@ def main(arguments: Sequence[str]) -> int:
     for position, result in enumerate(results):
         print(f"result {position}: {summarize(result)}", flush=True)
     if options.bench:
-        print(f"{'compile' if source else 'load'} time: {seconds:.3f} s")
+        print(f"{'load' if source is None else 'compile'} time: {seconds:.3f} s")
         _bench(program, arrays)
-    if source and options.check:
-        _check(source, arrays, results, options.tolerance)
+    if source is not None and options.check:
+        _check(_compile(name, source, "reference"), arrays, results, options.tolerance)
     if options.output is not None:  # Last, so that a failed check leaves an older file.
         write_arrays(options.output, results)
     return 0
@@ -95,8 +99,8 @@ def _check_destination(path: str) -> None:
         raise Error(f"cannot write {path}: there is no folder {Path(path).parent}")
 
 
-def _compile(source: Source, device: str) -> Program:
-    with showing(f"Compiling {source.name} for {device}") as progress:
+def _compile(name: str, source: ir.Operation | Source, device: str) -> Program:
+    with showing(f"Compiling {name} for {device}") as progress:
         return driver.compile_with_progress(source, device, progress)
 
 
@@ -107,8 +111,7 @@ def _bench(program: Program, arrays: Arrays) -> None:
     print(f"run time: {best} at best, {median} median, of {plural(len(times), 'call')}")
 
 
-def _check(source: Source, arrays: Arrays, results: Arrays, tolerance: float | None) -> None:
-    reference = _compile(source, "reference")
+def _check(reference: Program, arrays: Arrays, results: Arrays, tolerance: float | None) -> None:
     with showing("Running the reference"):
         answers = reference(*arrays)
     failures = compared = 0
@@ -135,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
         "terrazzo run model.trz inputs.npz",
         "terrazzo run model.mlir inputs.safetensors --order x,w",
     )
-    add_program(parser, "MLIR text with a @main, a saved program")
+    add_program(parser, "a model, as MLIR text or a .pt2 file, a saved program")
     add = parser.add_argument
     add(
         "inputs",

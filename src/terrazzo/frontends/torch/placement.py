@@ -80,14 +80,14 @@ def _place(node: fx.Node, places: dict[fx.Node, Place], strict: bool) -> Place:
     if isinstance(node.meta.get("val"), _NUMBERS) and (not is_aten or "::sym_" in op.name()):
         return Place.ANYWHERE
     is_view = is_aten and op.is_view
-    if (obstacle := _obstacle(node)) is None:
+    if (obstacle := obstacle_in(node)) is None:
         return Place.ANYWHERE if is_view or op in _BLANK else Place.SEGMENT
     if not is_view:
         _report(obstacle, strict)
     return Place.PYTORCH
 
 
-def _obstacle(node: fx.Node) -> str | None:
+def obstacle_in(node: fx.Node) -> str | None:
     """What it is about the node that no converter takes."""
     name = str(getattr(node.target, "__name__", node.target))
     if namespace := getattr(node.target, "namespace", None):

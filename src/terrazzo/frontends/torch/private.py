@@ -3,7 +3,7 @@
 A new release of PyTorch should need changes only here.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,13 +13,16 @@ from torch import fx
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._decomp.decompositions import pw_cast_for_opmath
 from torch._dynamo.backends.common import aot_autograd
+from torch._export.serde import schema, serialize
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._functorch.aot_autograd import aot_export_module
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import OpOverload
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
 from torch._prims_common import is_non_overlapping_and_dense_or_false
 from torch._subclasses import FakeTensorMode
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, statically_known_true, sym_eq
 from torch.utils._pytree import tree_leaves
 
@@ -42,6 +45,14 @@ __all__ = [
 
 Rule = Callable[..., Any]
 
+# What tracing raises for an op that needs the data.
+DEPENDS_ON_DATA = DataDependentOutputException, DynamicOutputShapeException
+# What the numbers in a `.pt2` file stand for.
+SAVED_DTYPES: Mapping[Any, torch.dtype] = serialize._SERIALIZE_TO_TORCH_DTYPE
+SAVED_LAYOUTS: Mapping[Any, torch.layout] = serialize._SERIALIZE_TO_TORCH_LAYOUT
+SAVED_MEMORY_FORMATS: Mapping[Any, Any] = serialize._SERIALIZE_TO_TORCH_MEMORY_FORMAT
+SAVED_POSITIONAL = schema.ArgumentKind.POSITIONAL
+
 
 def in_opmath(rule: Rule) -> Rule:
     """Makes a rule compute with f16 and bf16 in f32, and round its result."""
@@ -53,9 +64,13 @@ def parameters_of(op: Any) -> list[torch.Argument]:
     return list(op._schema.arguments)
 
 
+def is_kernel(op: Any) -> bool:
+    """TorchScript has overloads of its own, for lists, numbers and files."""
+    return torch._C._dispatch_has_kernel(op.name())
+
+
 def is_pure_kernel(op: Any) -> bool:
-    """TorchScript has overloads of its own, for lists and numbers."""
-    return not op._schema.is_mutable and torch._C._dispatch_has_kernel(op.name())
+    return not op._schema.is_mutable and is_kernel(op)
 
 
 def is_parameter_or_buffer(tensor: torch.Tensor) -> bool:
@@ -77,6 +92,28 @@ def input_updates(graph: fx.Graph) -> Iterator[tuple[fx.Node, fx.Node]]:
             for old in graph.find_nodes(op="placeholder"):
                 if old.meta.get("desc") == role.mutated_input:
                     yield old, new
+
+
+def result_tree(program: Any) -> Any:
+    """The containers that an exported program returns its results in."""
+    return program.call_spec.out_spec
+
+
+def tree_parts(tree: Any) -> tuple[Any, list[Any]] | None:
+    return None if tree.is_leaf() else (tree.context, tree.children())
+
+
+def trace_without_data(
+    module: torch.nn.Module, examples: Sequence[torch.Tensor], rules: dict[Any, Rule]
+) -> tuple[Any, list[int]]:
+    """The pure graph for tensors like these, and the positions of those that it would change."""
+    with FakeTensorMode(allow_fallback_kernels=False):
+        fakes = [
+            torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="cpu") for x in examples
+        ]
+    graph, signature = aot_export_module(module, fakes, decompositions=rules, trace_joint=False)
+    changed = signature.user_inputs_to_mutate.values()
+    return graph, [i for i, name in enumerate(signature.user_inputs) if name in changed]
 
 
 @contextmanager

@@ -39,7 +39,7 @@ def translate(
         for (node, form), argument in zip(forms.items(), arguments, strict=True):
             values[node] = argument.untranspose(form.order)
         for node in body:
-            values[node] = _convert(node, values, examples, flags)
+            values[node] = convert_node(node, values, examples, flags)
         given = [values[n].transpose(form.order) for n, form in zip(outputs, results, strict=True)]
         return [*given, *flags.values()]
 
@@ -87,7 +87,9 @@ def _without_data(x: Any, device: str = "meta") -> Any:
     return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
 
 
-def _convert(node: fx.Node, values: Values, examples: Values, flags: dict[Fault, Tensor]) -> Any:
+def convert_node(
+    node: fx.Node, values: Values, examples: Values, flags: dict[Fault, Tensor]
+) -> Any:
     example = examples[node]
     if node.target is operator.getitem:
         return operator.getitem(*fx.map_arg(node.args, values.__getitem__))
