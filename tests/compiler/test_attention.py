@@ -47,6 +47,12 @@ def divided_last(q, k, v):
     return e @ v / (total := e.sum(-1, keepdims=True)), jnp.log(total) + most
 
 
+def branches_on_the_way(q, k, v):
+    """The branch comes before the second product, and yet needs a result of the kernel."""
+    most = (s := scores(q, k)).max(-1, keepdims=True)
+    return jax.lax.cond(q[0, 0, 0] > 0, lambda: most * 2, lambda: -most), jnp.exp(s - most) @ v
+
+
 def safe_softmax(s):
     return jnp.where((s == -jnp.inf).all(-1, keepdims=True), 0, jax.nn.softmax(s))
 
@@ -132,6 +138,7 @@ FORMS = {
     "sinks": (attend(window(LEAST), with_sinks), True),
     "appended sinks": (attend(window(-np.inf), with_appended_sinks), True),
     "divided last": (divided_last, True),
+    "a branch on the way": (branches_on_the_way, False),
     "keys first": (keys_first, False),
     "grouped heads": (grouped, True),
     "interleaved heads": (interleaved, True),

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 from terrazzo import ir
-from terrazzo.dialects import tile
+from terrazzo.dialects import scf, tile
 from terrazzo.dialects.tile.structure import ops_behind
 from terrazzo.support.index import Index, Quotient, flatten
 from terrazzo.support.numbers import ceil_div, even_size
@@ -46,6 +46,8 @@ def _dependents(attention: Attention) -> list[ir.Operation]:
     for op in attention.output.stage.parent or ():
         sources = (value.op for value in (*op.operands, *ir.captured_values(op))) if found else ()
         if op in left or any(source in found for source in sources):
+            if isinstance(op, scf.If) and op.condition.op:
+                found[op.condition.op] = None  # Nothing may come between a branch and its flag.
             found[op] = None
         left.discard(op)
         if not left:
