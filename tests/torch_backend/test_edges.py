@@ -77,6 +77,7 @@ def test_nans_reach_the_gradients_of_products():
         "with zeros": lambda x: x.prod(-1),
         "wider": lambda x: x[0].prod(dtype=torch.float64),
         "running": lambda x: x.cumprod(1),
+        "complex": lambda x: torch.complex(x[4], x[4] + 1).prod().real,
     }
     check_with_gradients(functions, x)
 
@@ -94,6 +95,20 @@ def test_maxima_take_the_nan_that_eager_mode_takes():
         return {i: bags(x, index, offsets, mode=2, padding_idx=i)[::3] for i in (-1, 0)}
 
     check(maxima_and_their_rows, x, tensor([0, 1, 2, 2, 1, 0, 1, 0, 1]), tensor([0, 3, 6]))
+
+
+def test_linear_interpolation_keeps_infinities_and_axes_of_the_same_size():
+    x = torch.arange(40.0).view(1, 2, 4, 5).sin()
+    x[0, 0, 1, 1], x[0, 0, 3, 3] = inf, nan
+    functions = {
+        "line": lambda x: F.interpolate(x[0], 9, mode="linear"),
+        "corners": lambda x: F.interpolate(x, (8, 7), mode="bilinear", align_corners=True),
+        "same height": lambda x: F.interpolate(x, scale_factor=(1.2, 1.7), mode="bilinear"),
+        "volume": lambda x: F.interpolate(x[None], (3, 1, 4), mode="trilinear"),
+    }
+    check_with_gradients(functions, x)
+    with torch.inference_mode():
+        check(functions["corners"], x)
 
 
 def test_the_labels_of_a_multilabel_loss_end_at_minus_one():
@@ -253,9 +268,10 @@ BAD_DATA = {
 
 
 def check_raises_as_in_eager_mode(run, function, *arguments):
+    """Newer PyTorch refuses a few of these itself, while it traces."""
     with pytest.raises((IndexError, RuntimeError)) as expected:
         function(*arguments)
-    with pytest.raises(expected.type, match=r"^\w+: "):
+    with pytest.raises(expected.type, match=r"^\w+: |fake tensor call"):
         run(*arguments)
 
 
@@ -276,6 +292,7 @@ BAD_NUMBERS = {
     "clamp": lambda x: x.half().clamp(max=1e9),
     "power": lambda x: x.long() ** -1,
     "beta": lambda x: F.smooth_l1_loss(x, x, beta=-1),
+    "mask of bytes": lambda x: x.masked_scatter(x.byte(), x),
     "celu": lambda x: F.celu(x, 0.0),
     "addcmul": lambda x: x.char().addcmul(x.char(), x.char(), value=300),
     "addmm": lambda x: x[:, :3].addmm(x, x.T, alpha=1e50),
@@ -288,6 +305,7 @@ BAD_NUMBERS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:masked_scatter")
 @pytest.mark.parametrize("function", BAD_NUMBERS.values(), ids=BAD_NUMBERS)
 def test_bad_numbers_raise(function):
     check_raises_as_in_eager_mode(compiled(function), function, X)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, where
 
 from terrazzo.frontends.torch.converters import overloads, raising_if
+from terrazzo.frontends.torch.interpolation import interpolate
 from terrazzo.frontends.torch.private import Rule, call_unreplaced, in_opmath
 
 aten = torch.ops.aten
@@ -222,6 +223,9 @@ def _product(x: Tensor, **how: Any) -> Any:
 BEFORE_AUTOGRAD: dict[Any, Rule] = {
     aten.prod.default: _product,
     aten.prod.dim_int: _product_along,
+    aten.upsample_linear1d.vec: interpolate,
+    aten.upsample_bilinear2d.vec: interpolate,
+    aten.upsample_trilinear3d.vec: interpolate,
     aten.hardshrink.default: _hardshrink,
     aten.softshrink.default: _softshrink,
     aten.multi_margin_loss.default: _multi_margin_loss,

@@ -11,7 +11,7 @@ import torch
 import torch._inductor.inductor_prims  # Declares prims::fma, which Dynamo uses for optimisers.
 from torch import fx
 from torch._decomp import core_aten_decompositions, get_decompositions
-from torch._decomp.decompositions import pw_cast_for_opmath
+from torch._decomp.decompositions import pw_cast_for_opmath, upsample_compute_output_size
 from torch._dynamo.backends.common import aot_autograd
 from torch._export.serde import schema, serialize
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
@@ -20,7 +20,7 @@ from torch._functorch.aot_autograd import aot_export_module
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._ops import OpOverload
 from torch._prims.rng_prims import run_and_save_rng_state, run_with_rng_state
-from torch._prims_common import is_non_overlapping_and_dense_or_false
+from torch._prims_common import is_non_overlapping_and_dense_or_false, suggest_memory_format
 from torch._subclasses import FakeTensorMode
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, statically_known_true, sym_eq
@@ -39,11 +39,14 @@ __all__ = [
     "run_and_save_rng_state",
     "run_with_rng_state",
     "statically_known_true",
+    "suggest_memory_format",
     "sym_eq",
     "tree_leaves",
 ]
 
 Rule = Callable[..., Any]
+interpolated_sizes: Rule = upsample_compute_output_size
+gather_unchecked = torch.ops.aten._unsafe_index
 
 # What tracing raises for an op that needs the data.
 DEPENDS_ON_DATA = DataDependentOutputException, DynamicOutputShapeException
@@ -139,10 +142,11 @@ def replacing_before_autograd(rules: Mapping[Any, Rule]) -> Iterator[None]:
         op.py_kernels = kernels
         op._dispatch_cache.clear()
 
-    originals = {op: op.py_kernels for op in rules}
+    keys, originals = torch._C.DispatchKey, {op: op.py_kernels for op in rules}
     try:
         for op, rule in rules.items():
-            install(op, originals[op] | {torch._C.DispatchKey.Autograd: rule})
+            replaced = originals[op].keys() & {keys.CompositeImplicitAutograd} | {keys.Autograd}
+            install(op, originals[op] | dict.fromkeys(replaced, rule))
         yield
     finally:
         for op, kernels in originals.items():

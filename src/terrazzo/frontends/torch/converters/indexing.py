@@ -194,6 +194,8 @@ def _running_count(flags: Tensor) -> Tensor:
 
 @converts("masked_scatter", takes_complex=True)
 def masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    if mask.element is not ir.i1:
+        call.fail("the mask must be of booleans")
     x, mask = (each.broadcast(call.shape).flatten() for each in (x, mask != 0))
     counts, message = _running_count(mask), "the source has fewer elements than the mask selects"
     call.fail_if(counts > source.size, RuntimeError, message)

@@ -67,7 +67,7 @@ def position_of_extreme(call: Call, x: Tensor, dim: int | None, *_: Any) -> Tens
     return nn.extreme(x, axis, _KINDS[call.name])[1]
 
 
-@converts("cumsum.default cumprod.default")
+@converts("cumsum.default cumprod.default", takes_complex=True)
 def accumulate(call: Call, x: Tensor, dim: int, *_: Any) -> Tensor:
     return tensor.cumulative(*with_axis(x.to(call.element).widen(), dim), _KINDS[call.name])
 
