@@ -167,7 +167,7 @@ def test_data_that_eager_mode_refuses_is_refused(export, function, bad, message)
         (lambda _, x: functional.dropout(x), {}, "draws from PyTorch's generator"),
         (lambda _, x: x.nonzero(), {}, "depends on the data"),
         (lambda _, x: x * x.sum().item(), {}, "depends on the data"),
-        (lambda _, x: torch.linalg.eigvals(x.diag()), {}, "linalg_eig.* is not supported"),
+        (lambda _, x: torch.linalg.inv(x.diag()), {}, "linalg_inv.* is not supported"),
         (lambda _, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), {}, "cond is not supp"),
     ],
 )

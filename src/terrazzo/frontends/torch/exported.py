@@ -23,6 +23,7 @@ from terrazzo.tensor import Tensor, constant
 
 _ASSERTIONS = overloads("_assert_async")
 _CHECKED_BY_TRACING = overloads("_assert_tensor_metadata")
+_NEEDING_NO_CONVERTER = {operator.getitem, *_ASSERTIONS, *_CHECKED_BY_TRACING}
 _NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
 
@@ -117,6 +118,9 @@ def module_of_model(model: Model) -> ir.Operation:
     for each in model.inputs:
         _check_input(each)
     traced, results = _trace(model)
+    for node in traced.graph.nodes:
+        if node.op == "call_function" and node.target not in _NEEDING_NO_CONVERTER:
+            _check_op(node)
     arguments = [each for each in model.inputs if not each.is_weight]
     flags: dict[Fault, Tensor] = {}
 
@@ -199,16 +203,13 @@ def _convert(traced: fx.GraphModule, values: dict[fx.Node, Any], flags: dict[Fau
     examples = {node: node.meta.get("val") for node in traced.graph.nodes}
     for node in traced.graph.nodes:
         if node.op == "get_attr":
-            # That of a branch or a loop is a graph, whose user is refused.
-            if isinstance(held := getattr(traced, node.target), torch.Tensor):
-                values[node] = _constant(held)
+            values[node] = _constant(getattr(traced, node.target))
         elif node.target in _ASSERTIONS:
             condition: Any = node.args[0]
             message = str(node.args[1]) if node.args[1:] else "an assertion of the model has failed"
             call = Call(node.target, [], [examples[condition]], flags)
             call.flag(~values[condition].to(ir.i1), Fault(RuntimeError, message))
         elif node.op == "call_function" and node.target not in _CHECKED_BY_TRACING:
-            _check_op(node)
             values[node] = convert_node(node, values, examples, flags)
     return fx.map_arg(traced.graph.output_node().args[0], values.__getitem__)
 
@@ -219,7 +220,7 @@ def _check_op(node: fx.Node) -> None:
             f"{node.target} draws from PyTorch's generator: pass random numbers as arguments, and"
             " call eval() on a model before you export it"
         )
-    if node.target is not operator.getitem and (obstacle := obstacle_in(node)):
+    if obstacle := obstacle_in(node):
         raise Error(f"{obstacle} is not supported outside torch.compile")
 
 
