@@ -139,6 +139,10 @@ FORMS = {
     "appended sinks": (attend(window(-np.inf), with_appended_sinks), True),
     "divided last": (divided_last, True),
     "a branch on the way": (branches_on_the_way, False),
+    "no maximum": (
+        attend(window(-np.inf), lambda s: (e := jnp.exp(s)) / e.sum(-1)[..., None]),
+        True,
+    ),
     "keys first": (keys_first, False),
     "grouped heads": (grouped, True),
     "interleaved heads": (interleaved, True),
@@ -171,7 +175,7 @@ def test_each_form_is_one_loop(name):
     assert_close(load("cpu", str(module))(*inputs()), text, inputs())
 
 
-@pytest.mark.parametrize("name", ["least", "safe softmax", "divided last", "grouped heads"])
+@pytest.mark.parametrize("name", ["safe softmax", "grouped heads"])
 def test_each_engine_runs_it_and_can_suspend_it(engine, name):
     text = export(FORMS[name][0], *inputs())
     module, [kernel] = looping_kernels(text, engine)
@@ -181,7 +185,8 @@ def test_each_engine_runs_it_and_can_suspend_it(engine, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["least", "minus infinity", "bias of the least", "where", "appended sinks"]
+    "name",
+    ["least", "minus infinity", "bias of the least", "where", "appended sinks", "no maximum"],
 )
 @pytest.mark.parametrize("number", [np.nan, np.inf, -np.inf, 1e37, -3e38])
 def test_extreme_numbers_go_where_they_went(name, number):

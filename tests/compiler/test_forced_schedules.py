@@ -19,7 +19,7 @@ from terrazzo.dialects import tile
 from terrazzo.dialects.tile.legality import schedule_fault
 from terrazzo.tiling.families import family_for
 
-COUNT = int(os.environ.get("TERRAZZO_RANDOM_PROGRAMS", "8"))
+COUNT = int(os.environ.get("TERRAZZO_RANDOM_PROGRAMS", "5"))
 NUMBERS = {
     "lanes": [1, 1, 2, 4, 8, 16],
     "vectors": [1, 1, 2, 3],

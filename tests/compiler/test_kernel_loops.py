@@ -174,3 +174,11 @@ def test_a_loop_that_needs_all_the_workers_stays_on_the_host():
 def test_a_loop_keeps_its_scalars_in_registers():
     text = export(lambda x: lax.map(collatz, x), np.int32([5, 6]))
     assert code_for(text, target_of("cpu")).scratch_bytes == 0
+
+
+def test_what_the_threads_of_a_workgroup_pass_through_memory_is_coherent(vulkan, spirv_val):
+    text, target = case("sort in place")[0], target_of("vulkan-gpu")
+    shaders = str(lowered(text, "spirv", target))
+    assert "Coherent" in shaders and "UniformMemory" in shaders
+    for shader in code_for(text, target).shaders:
+        spirv_val(shader.binary)

@@ -4,11 +4,15 @@ import numpy as np
 
 from terrazzo import ir
 from terrazzo.lowering.loops_to_spirv import convert_gpu_to_spirv
-from terrazzo.passes.target import attach_target
+from terrazzo.passes.target import attach_target, target_of
 from terrazzo.runtime import open_device
-from terrazzo.targets.vulkan import build
+from terrazzo.targets import vulkan
 from terrazzo.text import parse
 from terrazzo.text.parser import parse_attribute
+
+
+def build(module):
+    return vulkan.build(module, target_of(module))
 
 
 def one_kernel(arguments, results, body, grid=(1, 1, 1), block=(1, 1, 1)):

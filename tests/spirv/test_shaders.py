@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from spirv.kernels import converted, one_kernel
+from spirv.kernels import build, converted, one_kernel
 
 from terrazzo import ir
 from terrazzo.artifact import Target
@@ -13,7 +13,6 @@ from terrazzo.lowering.loops_to_spirv import convert_gpu_to_spirv
 from terrazzo.lowering.loops_to_spirv.features import FEATURES
 from terrazzo.passes.target import attach_target
 from terrazzo.support import Error
-from terrazzo.targets.vulkan import build
 from terrazzo.text import parse
 
 EVERY_TYPE = Target(features=tuple(FEATURES.values()))

@@ -15,15 +15,20 @@ class Granularity(NamedTuple):
     longest_sum: int  # The steps of one thread in a contraction.
     # The points of one iteration that one worker runs sooner than the host launches them.
     small_body: int
+    longest_softmax: int  # Over more keys, attention gains by online softmax.
     key_block: int  # How many keys an iteration of attention takes.
 
 
 # A thread of a CPU. Its stages meet in the L1 cache, and a block of scores stays in L2.
-THREAD = Granularity(4096, 1 << 14, 1 << 15, 1 << 18, small_body=1 << 15, key_block=256)
+THREAD = Granularity(
+    4096, 1 << 14, 1 << 15, 1 << 18, small_body=1 << 15, longest_softmax=256, key_block=256
+)
 # One invocation of a shader, on a driver that runs on the CPU. It shares nothing.
-INVOCATION = Granularity(8, 64, 256, 1 << 14, small_body=1 << 12, key_block=64)
+INVOCATION = Granularity(8, 64, 256, 1 << 14, small_body=1 << 12, longest_softmax=512, key_block=64)
 # The threads of a workgroup on a GPU, which meet in shared memory.
-WORKGROUP = Granularity(1024, 256, 4096, 1 << 14, small_body=1 << 14, key_block=64)
+WORKGROUP = Granularity(
+    1024, 256, 4096, 1 << 14, small_body=1 << 14, longest_softmax=512, key_block=64
+)
 
 # --- The length of code ---
 
@@ -179,8 +184,6 @@ LEAST_BUDGET = 256
 
 # --- Attention ---
 
-# The scores of attention over up to so many keys stay in the cache as whole rows.
-LONGEST_SOFTMAX = 512
 # So many queries share a flag that says whether their mask rules out a block of keys.
 QUERIES_PER_FLAG = 32
 # A block of keys is a multiple of the widest vector.

@@ -1,7 +1,7 @@
 """Reaches a kernel's buffers through a table of addresses, as `artifact.Shader` describes."""
 
 from terrazzo import ir
-from terrazzo.dialects import gpu, spirv
+from terrazzo.dialects import gpu, memref, scf, spirv, vector
 from terrazzo.lowering.loops_to_spirv.memref_rules import load
 from terrazzo.lowering.loops_to_spirv.types import ADDRESS_BYTES, pointer_to_block
 from terrazzo.targets.host import is_written
@@ -13,8 +13,9 @@ def load_buffers(kernel: gpu.Func, function: spirv.Func) -> list[ir.Value]:
     """A pointer to the elements of each buffer, read once from the table of addresses."""
     if not (arguments := kernel.inputs):
         return []
+    shared = buffers_between_threads(kernel)
     entries = [
-        spirv.Member(_buffer_pointer(argument), argument.index * ADDRESS_BYTES)
+        spirv.Member(_buffer_pointer(argument, argument in shared), argument.index * ADDRESS_BYTES)
         for argument in arguments
     ]
     table_type = pointer_to_block(entries, "PhysicalStorageBuffer", read_only=True)
@@ -25,11 +26,22 @@ def load_buffers(kernel: gpu.Func, function: spirv.Func) -> list[ir.Value]:
     return [_member(load(_member(table, a.index)), 0) for a in arguments]
 
 
-def _buffer_pointer(buffer: ir.Value) -> spirv.PointerType:
+def buffers_between_threads(kernel: gpu.Func) -> list[ir.Value]:
+    """Those that one thread may write before a barrier, and another read or write after it."""
+    if not kernel.find(gpu.Barrier):
+        return []
+    repeats = bool(kernel.find(scf.While))
+    written = (v for v in kernel.inputs if isinstance(v.type, ir.MemRefType) and is_written(v))
+    stores = memref.Store, vector.Store
+    return [v for v in written if repeats or not all(isinstance(u, stores) for u in v.users)]
+
+
+def _buffer_pointer(buffer: ir.Value, is_shared: bool) -> spirv.PointerType:
     element = buffer.shaped.element
     array = spirv.ArrayType(element, None, ir.dtype_of(element).itemsize)
-    read_only = not is_written(buffer)
-    return pointer_to_block([spirv.Member(array, 0)], "PhysicalStorageBuffer", read_only)
+    # A barrier makes the writes of other threads visible only in a coherent buffer.
+    member = spirv.Member(array, 0, (spirv.Decoration("Coherent"),) if is_shared else ())
+    return pointer_to_block([member], "PhysicalStorageBuffer", not is_written(buffer))
 
 
 def _member(pointer: ir.Value, index: int) -> ir.Value:

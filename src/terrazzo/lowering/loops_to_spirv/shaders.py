@@ -5,7 +5,7 @@ from collections.abc import Callable
 from terrazzo import ir
 from terrazzo.artifact import Target
 from terrazzo.artifact.backends import backend_of
-from terrazzo.dialects import gpu, memref, spirv, vector
+from terrazzo.dialects import gpu, spirv
 from terrazzo.dialects.gpu.kernels import by_memory
 from terrazzo.dialects.memref.base import buffer_type
 from terrazzo.dialects.spirv.environment import (
@@ -14,7 +14,7 @@ from terrazzo.dialects.spirv.environment import (
     environment_of,
     workgroup_size_of,
 )
-from terrazzo.lowering.loops_to_spirv.addresses import load_buffers
+from terrazzo.lowering.loops_to_spirv.addresses import buffers_between_threads, load_buffers
 from terrazzo.lowering.loops_to_spirv.descriptors import bind_arguments
 from terrazzo.lowering.loops_to_spirv.features import find_needs
 from terrazzo.lowering.loops_to_spirv.memref_rules import shared_variable
@@ -30,7 +30,6 @@ from terrazzo.passes.target import TARGET, target_of
 from terrazzo.rewrite import convert
 from terrazzo.spirv.writing.modules import WHOLE_INTERFACE, requirements_of
 from terrazzo.support.collector import collector_paused
-from terrazzo.targets.host import is_written
 
 VERSION = (1, 5)  # That of Vulkan 1.2, in which all that we use is core.
 
@@ -108,7 +107,7 @@ def _build_shader(
         convert(function, RULES, lambda op: op.name.startswith("spirv."), convert_type)
         del function.attributes[ENTRY_POINT_ABI]  # The execution mode takes its place.
         hide_zeros(function)
-        if any(map(_is_read_and_written, kernel.inputs)):
+        if buffers_between_threads(kernel):
             _order_buffers(function)
         variables = [op for op in shader.body if isinstance(op, spirv.GlobalVariable)]
         if triple.version < WHOLE_INTERFACE:
@@ -116,11 +115,6 @@ def _build_shader(
         spirv.EntryPoint("GLCompute", name, [op.sym_name for op in variables])
         spirv.ExecutionMode(name, "LocalSize", size)
     return shader
-
-
-def _is_read_and_written(argument: ir.Value) -> bool:
-    is_read = not all(isinstance(user, memref.Store | vector.Store) for user in argument.users)
-    return isinstance(argument.type, ir.MemRefType) and is_read and is_written(argument)
 
 
 def _order_buffers(function: spirv.Func) -> None:

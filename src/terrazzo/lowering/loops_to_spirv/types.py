@@ -81,7 +81,9 @@ def pointer_to_block(
 ) -> spirv.PointerType:
     """A pointer to a struct whose layout is shared with the host."""
     decorations = (spirv.Decoration("NonWritable"),) if read_only else ()
-    decorated = tuple(member._replace(decorations=decorations) for member in members)
+    decorated = tuple(
+        member._replace(decorations=member.decorations + decorations) for member in members
+    )
     return spirv.PointerType(
         spirv.StructType(decorated, (spirv.Decoration("Block"),)), storage_class
     )

@@ -7,26 +7,37 @@
 import math
 
 from terrazzo import ir
+from terrazzo.dialects import math as math_ops
 from terrazzo.dialects import tile
-from terrazzo.tiling import spaces, tuning
+from terrazzo.dialects.tile.structure import contraction_of
+from terrazzo.tiling import spaces
 from terrazzo.tiling.attention.fusing import fuse
-from terrazzo.tiling.attention.matching import is_maximum, match_attention
+from terrazzo.tiling.attention.matching import match_attention
 from terrazzo.tiling.families import family_of
 from terrazzo.tiling.outlining import Kernels
 
 __all__ = ["fuse_attention"]
 
+# Fusion leaves no more maps than this between a softmax's exponential and its product.
+_MOST_MAPS = 4
+
 
 def fuse_attention(module: ir.Operation) -> None:
     """Makes one kernel of each long softmax and the products around it, which stores no scores."""
-    long = [s for s in spaces.free_stages(module) if math.prod(s.over) > tuning.LONGEST_SOFTMAX]
-    lengths = {math.prod(stage.over) for stage in long if is_maximum(stage)}
-    if not lengths:
-        return
-    kernels, family = Kernels(module), family_of(module)
-    for stage in long:
-        keys = math.prod(stage.over)  # The softmax has one more if it has a sink.
-        is_candidate = not stage.erased and not lengths.isdisjoint((keys, keys + 1))
-        if is_candidate and isinstance(stage, tile.Reduce) and (found := match_attention(stage)):
+    stages, family = spaces.free_stages(module), family_of(module)
+    longest, kernels = family.granularity.longest_softmax, Kernels(module)
+    long = [s for s in stages if isinstance(s, tile.Reduce) and math.prod(s.over) > longest]
+    candidates = [s for s in long if contraction_of(s) and _follows_exp(s, _MOST_MAPS)]
+    for stage in candidates:
+        if not stage.erased and (found := match_attention(stage)):
             fuse(found, kernels, family)
-    spaces.simplify_spaces(module)
+    if candidates:
+        spaces.simplify_spaces(module)
+
+
+def _follows_exp(stage: tile.Stage, depth: int) -> bool:
+    """A quick test, which spares most products the matching."""
+    if any(isinstance(op, math_ops.Exp) for op in stage.body):
+        return True
+    sources = {load.source.op for load in stage.loads} if depth else ()
+    return any(isinstance(op, tile.Map) and _follows_exp(op, depth - 1) for op in sources)

@@ -111,7 +111,7 @@ class Attention:
         return len(self.shape) in self.axes[value]
 
 
-def is_maximum(stage: tile.Stage) -> bool:
+def _is_maximum(stage: tile.Stage) -> bool:
     return [monoid.kind for monoid in monoids_of(stage)] == [arith.MaximumF]
 
 
@@ -192,10 +192,8 @@ class _Matcher:
         offset = flatten(self._point[:-1], stage.shape)
         output = Statistic(stage, offset, self._inline(stage, offset, weight, self._point[-1]))
         self._find_statistics(output.term)
-        maxima = [each for each in self._statistics.values() if is_maximum(each.stage)]
-        if not maxima:
-            raise _Mismatch
-        maximum, *shifted = maxima
+        maxima = [each for each in self._statistics.values() if _is_maximum(each.stage)]
+        maximum, *shifted = maxima or [self._missing_maximum(output.term, rows)]
         score = _unwidened(maximum.term)
         is_too_wide = score.type is ir.f64 and stage.elements[0] is not ir.f64
         if is_too_wide or not isinstance(score.type, ir.FloatType):
@@ -266,6 +264,25 @@ class _Matcher:
             for value in filter(None, (term, sink)):
                 self._find_statistics(value)
             self._statistics[stage] = Statistic(stage, offset, term, load, sink)
+
+    def _missing_maximum(self, weight: ir.Value, rows: list[int]) -> Statistic:
+        """The loop needs a maximum even where the softmax has none. Its stage is in no block."""
+        exponentials = [op for op in ops_behind([weight]) if isinstance(op, math_ops.Exp)]
+        scores = [op.operands[0] for op in exponentials if self._is_scored(op.operands[0])]
+        if not scores:
+            raise _Mismatch
+        type, shape = _unwidened(scores[0]).type, [self._stage.shape[axis] for axis in rows]
+        init, combine = ir.Block(), ir.Block([type, type])
+        with ir.at_end(init):
+            tile.Yield([arith.constant(-math.inf, type)])
+        with ir.at_end(combine):
+            tile.Yield(arith.MaximumF(*combine.arguments).results)
+        with ir.at_end(ir.Block()):
+            stage = tile.Reduce((), [tile.flat_tensor(1, type)], init=init, combine=combine)
+        offset = flatten([self._point[axis] for axis in rows], shape)
+        maximum = Statistic(stage, offset, _unwidened(scores[0]))
+        self._statistics = {stage: maximum, **self._statistics}
+        return maximum
 
     def _follow_scores(self, products: list[tile.Load], offset: Index) -> set[ir.Operation]:
         """All that reads the scores must be part of the kernel, or they would be stored anyway.
