@@ -113,6 +113,8 @@ def incompatibilities(path: str, old: griffe.Object, new: griffe.Object) -> Iter
         before.members[path], after.members[path], old.public = old, new, True
         for breakage in griffe.find_breaking_changes(before, after):
             parameter = getattr(breakage.old_value or breakage.new_value, "name", "")
+            if parameter == "self":
+                continue  # No caller passes it by name.
             names = (subject, parameter) if parameter else (subject,)
             yield Break(f"{path}({parameter}): {breakage.kind.value}", names)
 

@@ -37,9 +37,10 @@ NUMBERS = {
 SHAPELY = ["ragged matmul", "transposed factors", "convolution", "transposes", "pairs", "attention"]
 
 
-def draw_schedule(draw, family, kernel, stage):
-    """Each kind that suits the stage is as likely as any other."""
-    for kind in draw.sample(family.schedules, len(family.schedules)):
+def draw_schedule(draw, family, kernel, stage, favourite):
+    """Each kind that suits the stage is as likely as any other, unless one is the favourite."""
+    kinds = draw.sample(family.schedules, len(family.schedules))
+    for kind in sorted(kinds, key=lambda kind: kind is not favourite):
         for _ in range(30):
             schedule = kind(*(draw.choice(NUMBERS[name]) for name in kind._fields))
             fault = schedule_fault(stage, schedule, kernel.extents_of(stage))
@@ -48,7 +49,7 @@ def draw_schedule(draw, family, kernel, stage):
     return None
 
 
-def check_random_schedules(engine, draw, text, *inputs):
+def check_random_schedules(engine, draw, text, *inputs, favourite=None):
     """Gives the kinds of schedule that it ran."""
     target = target_of(engine)
     module, family = lowered(text, "tile", target), family_for(target)
@@ -61,7 +62,7 @@ def check_random_schedules(engine, draw, text, *inputs):
         if kernel.has_loops:
             kernel.budget = draw.choice([1, 10, 1000])
         for stage in kernel.stages:
-            stage.schedule = draw_schedule(draw, family, kernel, stage)
+            stage.schedule = draw_schedule(draw, family, kernel, stage, favourite)
     try:
         program = load(engine, str(module))
     except terrazzo.Error as error:
@@ -75,16 +76,25 @@ def check_random_schedules(engine, draw, text, *inputs):
     return [type(stage.schedule) for stage in module.find(tile.Stage)]
 
 
+def check_case(engine, draw, name, favourite=None):
+    function, *shapes = CASES[name]
+    inputs = [small_integers(*shape) for shape in shapes]
+    text = export(function, *inputs)
+    return check_random_schedules(engine, draw, text, *inputs, favourite=favourite)
+
+
 @pytest.mark.filterwarnings("ignore::terrazzo.CompilerWarning")  # About the random pins.
 def test_random_schedules_agree_with_the_reference(engine):
     draw, seen = random.Random(engine), Counter()
     for number in range(COUNT):
         seen.update(check_random_schedules(engine, draw, *random_program(draw)))
         for name in SHAPELY[number % 3 :: 3]:
-            function, *shapes = CASES[name]
-            inputs = [small_integers(*shape) for shape in shapes]
-            seen.update(check_random_schedules(engine, draw, export(function, *inputs), *inputs))
-    assert set(family_for(target_of(engine)).schedules) <= set(seen)
+            seen.update(check_case(engine, draw, name))
+    # What chance has left out is asked for by name.
+    for kind in set(family_for(target_of(engine)).schedules) - set(seen):
+        for name in SHAPELY:
+            seen.update(check_case(engine, draw, name, kind))
+        assert kind in seen
 
 
 def with_schedule(schedule, target):

@@ -111,6 +111,15 @@ def test_linear_interpolation_keeps_infinities_and_axes_of_the_same_size():
         check(functions["corners"], x)
 
 
+def test_nearest_interpolation_of_an_axis_that_stays_or_doubles():
+    functions = {
+        "stays": lambda x: F.interpolate(x, scale_factor=(1.1, 1.7)),
+        "doubles": lambda x: F.interpolate(x, scale_factor=2.1),
+        "sized": lambda x: F.interpolate(x, (7, 3)),
+    }
+    check_with_gradients(functions, torch.arange(40.0).view(1, 2, 4, 5))
+
+
 def test_the_labels_of_a_multilabel_loss_end_at_minus_one():
     labels = tensor([[3, 0, -1, 1], [-1, 2, 2, 2], [1, 1, 2, -1]])
     losses = {

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, where
 
 from terrazzo.frontends.torch.converters import overloads, raising_if
-from terrazzo.frontends.torch.interpolation import interpolate
+from terrazzo.frontends.torch.interpolation import interpolate, nearest
 from terrazzo.frontends.torch.private import Rule, call_unreplaced, in_opmath
 
 aten = torch.ops.aten
@@ -226,6 +226,8 @@ BEFORE_AUTOGRAD: dict[Any, Rule] = {
     aten.upsample_linear1d.vec: interpolate,
     aten.upsample_bilinear2d.vec: interpolate,
     aten.upsample_trilinear3d.vec: interpolate,
+    aten.upsample_nearest2d.vec: nearest,
+    aten.upsample_nearest3d.vec: nearest,
     aten.hardshrink.default: _hardshrink,
     aten.softshrink.default: _softshrink,
     aten.multi_margin_loss.default: _multi_margin_loss,

@@ -1,4 +1,4 @@
-"""Linear interpolation as PyTorch's kernels do it.
+"""Linear and nearest interpolation as PyTorch's kernels do them.
 
 Their decomposition takes the difference of two neighbours, which turns an infinity into NaN. It
 also resamples an axis that keeps its size, if a scale such as 1.1 is given for it.
@@ -16,6 +16,9 @@ from terrazzo.frontends.torch.private import (
     interpolated_sizes,
     suggest_memory_format,
 )
+
+# Up to this height and width together, PyTorch resizes an image as if its channels came last.
+_SMALL_IMAGE = 128
 
 
 @in_opmath
@@ -49,3 +52,18 @@ def _sampled(x: Tensor, axis: int, places: Tensor) -> Any:
         for index in (before, (before + 1).clamp_max(last))
     )
     return first * (1 - share) + second * share
+
+
+def nearest(x: Tensor, size: Sequence[int] | None, scales: Sequence[float] | None) -> Tensor:
+    """The kernel for channels that come last ignores the scale of an axis that stays or doubles."""
+    sizes, format = interpolated_sizes(x.shape, size, scales), suggest_memory_format(x)
+    has_channels_last = format != torch.contiguous_format and x.shape[1] > 3
+    has_shortcuts = has_channels_last or (x.ndim == 4 and sum(sizes) <= _SMALL_IMAGE)
+    indices = []
+    for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True)):
+        is_scaled = not (has_shortcuts and new in (old, 2 * old))
+        step = 1 / scales[axis] if scales and is_scaled else old / new
+        places = torch.arange(new, dtype=torch.float32, device=x.device) * step
+        indices.append(places.long().clamp_max(old - 1).view(-1, *[1] * (len(sizes) - 1 - axis)))
+    result: Tensor = gather_unchecked(x, [None, None, *indices])
+    return result.clone(memory_format=format)
