@@ -8,7 +8,7 @@ loop carries. The blocks of a branch also own what the block around them owns an
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from functools import partial
 
 from terrazzo import ir
@@ -55,6 +55,12 @@ class _Copier:
         self._block, self._place, self._tables = block, place, tables
         self._given = set(given)  # What the block owns, besides what its ops make.
         self._times = {op: time for time, op in enumerate(block)}
+        # A copy has the time of the op that it is made for, and so changes none of these.
+        self._last_reads = {
+            value: time
+            for op, time in self._times.items()
+            for value in (*op.operands, *ir.captured_values(op))
+        }
         # For each tensor that has taken over a buffer, the first tensor that was in it.
         self._origins: dict[ir.Value, ir.Value] = {}
 
@@ -100,18 +106,12 @@ class _Copier:
     def _yielded_origins(self) -> list[ir.Value]:
         return [self._origin(value) for value in self._block.terminator.operands]
 
-    def _readers(self, value: ir.Value) -> Iterator[ir.Operation]:
-        """The ops of this block that use the value, themselves or inside."""
-        for user in value.users:
-            yield from (op for op in (user, *user.ancestors()) if op.parent is self._block)
-
     def _last_read(self, value: ir.Value) -> int:
-        return max((self._times[reader] for reader in self._readers(value)), default=-1)
+        return self._last_reads.get(value, -1)
 
     def _dies_at(self, op: ir.Operation, value: ir.Value) -> bool:
         """Whether the block owns the value, and reads it no later than in this op."""
         is_made = value.op in self._times and ir.constant_of(value) is None
-        # A copy that was made for this op has the same time, and reads the value just before it.
         return (is_made or value in self._given) and self._last_read(value) <= self._times[op]
 
     def _still_needed(self, op: ir.Operation, positions: Collection[int]) -> list[int]:

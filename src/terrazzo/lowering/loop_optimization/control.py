@@ -1,6 +1,6 @@
 """Walks and edits the loops and branches of StableHLO."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
@@ -10,12 +10,14 @@ from terrazzo.tiling.trip_counts import trip_count
 CONTROL = hlo.While, hlo.If
 
 
-def tensor_ops(holder: ir.Operation) -> Iterator[ir.Operation]:
+def tensor_ops(holder: ir.Operation) -> list[ir.Operation]:
     """The ops inside, in order, but for scalar bodies. A loop or branch follows its own ops."""
-    for op in ir.analysis.children(holder):
+    backwards, pending = [], ir.analysis.children(holder)
+    while pending:
+        backwards.append(op := pending.pop())
         if isinstance(op, CONTROL):
-            yield from tensor_ops(op)
-        yield op
+            pending += ir.analysis.children(op)
+    return backwards[::-1]
 
 
 def inputs_of(op: ir.Operation) -> list[ir.Value]:

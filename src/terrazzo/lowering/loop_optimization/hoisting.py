@@ -49,11 +49,17 @@ def hoist_invariants(loop: hlo.While) -> None:
 def _invariant_ops(loop: hlo.While) -> Iterator[ir.Operation]:
     varying: set[ir.Value] = set()
 
+    def is_invariant(op: ir.Operation, holder: ir.Operation) -> bool:
+        inside = (inner for region in op.regions for inner in region.walk())
+        if not all(varying.isdisjoint(inner.operands) for inner in inside):
+            return False
+        return ir.is_pure(op) and (holder is loop or not _may_be_endless(op))
+
     def search(holder: ir.Operation) -> Iterator[ir.Operation]:
         varying.update(value for region in holder.regions for value in region.block.arguments)
         for op in ir.analysis.children(holder):
-            may_run_early = ir.is_pure(op) and (holder is loop or not _may_be_endless(op))
-            if op.results and may_run_early and varying.isdisjoint(inputs_of(op)):
+            # The operands come first, since the other tests walk all that is inside the op.
+            if op.results and varying.isdisjoint(op.operands) and is_invariant(op, holder):
                 yield op
                 continue
             varying.update(op.results)

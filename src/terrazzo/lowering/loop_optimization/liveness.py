@@ -25,11 +25,11 @@ def forward_equal_choices(function: ir.Operation) -> bool:
 def drop_dead_values(function: ir.Operation) -> None:
     """Erases all that no result depends on, such as a carried value that feeds only itself."""
     live = _live_values(function)
-    for op in list(tensor_ops(function)):
+    for op in tensor_ops(function):
         dead = {result.index for result in op.results if result not in live}
         if dead and isinstance(op, CONTROL):
             _drop_results(op, dead)
-    for op in reversed(list(tensor_ops(function))):
+    for op in reversed(tensor_ops(function)):
         if not op.erased and ir.is_dead(op):
             op.erase()
 

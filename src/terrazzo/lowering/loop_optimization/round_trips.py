@@ -148,7 +148,7 @@ def _unreshaped(value: ir.Value) -> ir.Value:
 
 def narrow_widened_scatters(loop: hlo.While) -> None:
     """A scatter into f16 or bf16 accumulates in f32. Only its windows need to be converted."""
-    for op in list(tensor_ops(loop)):
+    for op in tensor_ops(loop):
         if isinstance(op, hlo.Scatter) and len(op.inputs) == 1 and op.outputs[0].has_one_use:
             widening, [narrowing] = op.inputs[0].op, op.outputs[0].users
             if isinstance(widening, hlo.Convert) and isinstance(narrowing, hlo.Convert):
