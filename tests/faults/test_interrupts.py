@@ -1,6 +1,7 @@
 """Ctrl-C stops what is running, and leaves everything usable."""
 
 import gc
+import inspect
 import os
 import signal
 import subprocess
@@ -13,7 +14,6 @@ import pytest
 from faults.programs import COUNTDOWN, adding, check_adds, check_compiles
 
 import terrazzo
-from terrazzo.support import finalizers
 from terrazzo.targets.cpu import machine_code
 
 ENDLESS, ENDING = np.float32(0.5), np.float32(1000)
@@ -78,8 +78,8 @@ def interrupted_at(moment):
 
     def count(frame, *_):
         is_ours = frame.f_globals.get("__name__", "").startswith("terrazzo.")
-        # A tracer also sees a finalizer as it is closed, where Python handles no signal.
-        if is_ours and frame.f_code is not finalizers._finalizer.__code__:
+        # A tracer also sees a generator as it is closed, where Python handles no signal.
+        if is_ours and not frame.f_code.co_flags & inspect.CO_GENERATOR:
             entered.append(frame.f_code)
             if len(entered) == moment:
                 raise KeyboardInterrupt
