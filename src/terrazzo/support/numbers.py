@@ -21,3 +21,8 @@ def round_up(value: int, multiple: int) -> int:
 def even_size(extent: int, count: int, unit: int) -> int:
     """The size, in whole units, of each of `count` pieces that cover an extent and may overlap."""
     return min(round_up(ceil_div(extent, count), unit), extent)
+
+
+def power_of_two(*bounds: int) -> int:
+    """The largest that is no more than any of the bounds."""
+    return 1 << min(bounds).bit_length() - 1

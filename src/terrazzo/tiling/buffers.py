@@ -30,8 +30,12 @@ def _gives_flag(end: ir.Operation) -> bool:
     return isinstance(end.parent_op, tile.Loop) and end.parent is end.parent_op.condition
 
 
+def bytes_in(type: ir.ShapedType) -> int:
+    return type.size * ir.dtype_of(type.element).itemsize
+
+
 def bytes_of(tensor: ir.Value) -> int:
-    return tensor.shaped.size * ir.dtype_of(tensor.shaped.element).itemsize
+    return bytes_in(tensor.shaped)
 
 
 @dataclass(eq=False)

@@ -51,7 +51,7 @@ class Inliner:
 
     def _build_read(self, tensor: ir.Value, offset: Index, mask: ir.Value | None) -> ir.Value:
         stage = tensor.op
-        can_inline = isinstance(stage, tile.Map) and mask is None and self._depth < MOST_DEPTH
+        can_inline = mask is None and self._depth < MOST_DEPTH
         if not (can_inline and isinstance(stage, tile.Map) and self._inlines(stage)):
             with ir.at_end(self.block):
                 return tile.Load.of(offset, tensor, mask).result

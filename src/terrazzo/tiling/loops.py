@@ -8,7 +8,7 @@ import math
 from functools import reduce
 
 from terrazzo import ir
-from terrazzo.dialects import arith, func, scf, tile
+from terrazzo.dialects import arith, scf, tile
 from terrazzo.dialects.tile.structure import Monoid, monoids_of
 from terrazzo.support.index import Index, flatten, unflatten
 from terrazzo.tiling import tuning
@@ -20,7 +20,7 @@ from terrazzo.tiling.grids import common_grid, grid_of_reads
 from terrazzo.tiling.inlining import Inliner
 from terrazzo.tiling.outlining import Kernels, fit_to_grid
 from terrazzo.tiling.reshapes import Shape
-from terrazzo.tiling.spaces import simplify_spaces
+from terrazzo.tiling.spaces import host_functions, simplify_spaces
 from terrazzo.tiling.trip_counts import TRIP_COUNT
 
 _REASON = "a loop is a kernel of its own"
@@ -29,7 +29,7 @@ _MOVABLE = tile.Stage, tile.Flag, scf.While, scf.If, scf.Condition, scf.Yield, a
 
 def fuse_loops(module: ir.Operation) -> None:
     """Makes one kernel of each loop whose stages share a grid, or whose body is small."""
-    functions = [op for op in module.regions[0].block if isinstance(op, func.Func)]
+    functions = host_functions(module)
     if loops := [op for op in tile.nested_ops(functions) if isinstance(op, scf.While)]:
         kernels, family = Kernels(module), family_of(module)
         for loop in loops:  # The outer ones come first, and take the inner ones with them.

@@ -25,15 +25,15 @@ def simplify_spaces(module: ir.Operation) -> None:
 
 def free_stages(module: ir.Operation) -> list[tile.Stage]:
     """Those that no kernel holds to its grid yet."""
-    return tile.stages_in(_functions(module))
+    return tile.stages_in(host_functions(module))
 
 
 def rewrite_free_stages(module: ir.Operation, rules: RuleSet) -> None:
-    for function in _functions(module):
+    for function in host_functions(module):
         rewrite_greedily(function, rules)
 
 
-def _functions(root: ir.Operation) -> list[ir.Operation]:
+def host_functions(root: ir.Operation) -> list[ir.Operation]:
     """A module's, without its kernels. Any other op stands for itself."""
     if root.name != "builtin.module":
         return [root]

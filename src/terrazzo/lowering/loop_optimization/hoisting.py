@@ -12,6 +12,7 @@ from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.loop_optimization.control import CONTROL, guard, inputs_of
 from terrazzo.lowering.loop_optimization.reads import is_large, sliced_values
 from terrazzo.lowering.stablehlo_to_tile.fusion import ROOTS, VIEWS
+from terrazzo.tiling.buffers import bytes_of
 from terrazzo.tiling.trip_counts import trip_count
 
 # Each takes an instruction or so for an element.
@@ -88,19 +89,15 @@ def _better_fused(ops: list[ir.Operation]) -> set[ir.Operation]:
         return (
             0
             if is_splat or isinstance(value.op, hlo.Iota)
-            else footprints.get(value, _bytes(value))
+            else footprints.get(value, bytes_of(value))
         )
 
     for op in ops:
-        read, made = sum(map(footprint, set(op.operands))), _bytes(op.results[0])
+        read, made = sum(map(footprint, set(op.operands))), bytes_of(op.results[0])
         if isinstance(op, VIEWS) or (isinstance(op, _CHEAP) and made >= 2 * read):
             fused.add(op)
             footprints[op.results[0]] = min(read, made) if op.operands else made
     return fused
-
-
-def _bytes(value: ir.Value) -> int:
-    return value.shaped.size * ir.dtype_of(value.shaped.element).itemsize
 
 
 def hoist_stages(loop: scf.While) -> None:

@@ -10,7 +10,7 @@ from terrazzo.artifact import ALIGNMENT
 from terrazzo.dialects import func, tile
 from terrazzo.support.index import UNBOUNDED
 from terrazzo.support.numbers import round_up
-from terrazzo.tiling.buffers import Lifetimes, bytes_of
+from terrazzo.tiling.buffers import Lifetimes, bytes_in, bytes_of
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class MemoryPlan:
             for life in lifetimes.all
         }
         self.frames = {
-            op: [Allocation(_bytes_in(type), *span) for type in frames[op.kernel]]
+            op: [Allocation(bytes_in(type), *span) for type in frames[op.kernel]]
             for op, span in lifetimes.spans.items()
             if isinstance(op, tile.Launch)
         }
@@ -46,10 +46,6 @@ class MemoryPlan:
 
     def allocation_of(self, tensor: ir.Value) -> Allocation:
         return self._tensors[self._lifetimes.of(tensor)]
-
-
-def _bytes_in(buffer: ir.MemRefType) -> int:
-    return buffer.size * ir.dtype_of(buffer.element).itemsize
 
 
 def assign_offsets(allocations: list[Allocation]) -> int:

@@ -13,7 +13,7 @@ from terrazzo.lowering.tile_to_loops.slabs import slab_depth
 from terrazzo.lowering.tile_to_loops.tiles import Tile
 from terrazzo.support.index import Index, flatten, unflatten
 from terrazzo.support.index import strides as row_major
-from terrazzo.support.numbers import ceil_div
+from terrazzo.support.numbers import ceil_div, power_of_two
 from terrazzo.tiling import tuning
 
 
@@ -83,7 +83,7 @@ class Panels:
         extents[-1] = ceil_div(extents[-1], each * at_once)
         if math.prod(extents) > steps:
             return
-        period = 1 << (steps // math.prod(extents)).bit_length() - 1
+        period = power_of_two(steps // math.prod(extents))
         request = nest.named(step) // period
         rest = nest.compute(nest.named(step) % period)
         with nest.only_if(nest.pure(arith.CmpI, "eq", rest, nest.compute(Index()))):

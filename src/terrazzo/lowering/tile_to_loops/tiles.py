@@ -12,7 +12,7 @@ from terrazzo.dialects import arith, gpu, memref, tile
 from terrazzo.lowering.tile_to_loops.buffers import Buffer, buffer_type
 from terrazzo.lowering.tile_to_loops.nest import Nest
 from terrazzo.support.index import Index, unflatten
-from terrazzo.support.numbers import ceil_div
+from terrazzo.support.numbers import ceil_div, power_of_two
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import bytes_of
 
@@ -88,7 +88,7 @@ class Tile:
 
     def lanes_for(self, size: int) -> int:
         """For a plain pass over so many elements."""
-        return 1 << max(min(size, self.target.vector_bytes // 4), 1).bit_length() - 1
+        return power_of_two(size, max(self.target.vector_bytes // 4, 1))
 
     def uniform(self) -> "Tile":
         """The same worker, for a stage that is one for all the tiles."""

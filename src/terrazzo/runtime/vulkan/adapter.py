@@ -18,6 +18,7 @@ from terrazzo.runtime.vulkan.loader import (
 )
 from terrazzo.support import CompilerWarning, Error
 from terrazzo.support.diagnostics import warn
+from terrazzo.support.numbers import power_of_two
 
 # The best comes first.
 KINDS = {
@@ -140,7 +141,7 @@ class Adapter:
         return replace(
             target,
             workers=WORKGROUPS_PER_GPU,
-            threads=1 << threads.bit_length() - 1,
+            threads=power_of_two(threads),
             subgroup=min(self.subgroup_size, NARROWEST_SUBGROUP) if self.has_shuffles else 1,
             local_bytes=min(limits.maxComputeSharedMemorySize, MOST_SHARED_BYTES),
         )

@@ -9,14 +9,9 @@ from terrazzo.artifact import Target
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.schedules import RegisterBlock
 from terrazzo.dialects.tile.structure import Contraction, monoids_of
-from terrazzo.support.numbers import ceil_div
+from terrazzo.support.numbers import ceil_div, power_of_two
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import LoadStrides, widest_bytes
-
-
-def power_of_two(*bounds: int) -> int:
-    """The largest that is no more than any of the bounds."""
-    return 1 << min(bounds).bit_length() - 1
 
 
 def unrolling(stage: tile.Stage, otherwise: int = 1) -> int:

@@ -17,7 +17,7 @@ from terrazzo.dialects.tile.schedules import (
     Vectorized,
 )
 from terrazzo.dialects.tile.structure import Contraction, access_strides, monoids_of, ops_behind
-from terrazzo.support.numbers import ceil_div, even_size, round_up
+from terrazzo.support.numbers import ceil_div, even_size, power_of_two, round_up
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import local_bytes
 from terrazzo.tiling.costs import LoadStrides, code_length, load_strides, matmul_of, widest_bytes
@@ -37,7 +37,7 @@ class ThreadFamily(Family):
         if contraction := matmul_of(stage):
             return self._contraction(stage, contraction, extents)
         if isinstance(stage, tile.Update):
-            fit = choices.power_of_two if stage.may_repeat else math.gcd
+            fit = power_of_two if stage.may_repeat else math.gcd
             is_vector = can_vectorize(stage)
             return Vectorized(fit(self.lanes, extents[len(stage.shape) - 1]) if is_vector else 1)
         loads, unroll = load_strides(stage), choices.unrolling(stage)
@@ -96,7 +96,7 @@ class ThreadFamily(Family):
 
     def _vectors(self, extent: int, most: int) -> tuple[int, int]:
         """The lanes of a vector, and how many vectors to take at once."""
-        lanes = choices.power_of_two(self.lanes, extent)
+        lanes = power_of_two(self.lanes, extent)
         needed, counts = ceil_div(extent, lanes), range(min(most, extent // lanes), 0, -1)
         # Each step costs a vector's worth besides its vectors, and the last may repeat some.
         return lanes, min(counts, key=lambda count: ceil_div(needed, count) * (count + 1))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.blocks import block_of
 from terrazzo.dialects.tile.schedules import Cooperative, Schedule, SharedSlabs, Vectorized
-from terrazzo.support.numbers import ceil_div
+from terrazzo.support.numbers import ceil_div, power_of_two
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import load_strides, matmul_of, widest_bytes
 from terrazzo.tiling.families import choices
@@ -27,12 +27,10 @@ class WorkgroupFamily(ShaderFamily):
             side = tuning.WORKGROUP_SIDES[0]
             rows, columns = (min(extents[a], side) for a in (contraction.row, contraction.column))
             room = tuning.STAGING_BYTES // ((rows + columns) * widest_bytes(stage))
-            return SharedSlabs(
-                rows, columns, choices.power_of_two(room, tuning.DEEPEST_SLAB, depth)
-            )
+            return SharedSlabs(rows, columns, power_of_two(room, tuning.DEEPEST_SLAB, depth))
         if choices.reduces_along_lanes(stage, extents, load_strides(stage), tuning.WARP):
             wanted = max(depth // tuning.CHAINS, min(depth, tuning.WARP))
-            return Cooperative(choices.power_of_two(self.target.threads, wanted))
+            return Cooperative(power_of_two(self.target.threads, wanted))
         return Vectorized(unroll=choices.unrolling(stage))
 
     def schedule_fault(self, schedule: Schedule) -> str | None:
