@@ -60,7 +60,8 @@ def level_of(module: ir.Operation) -> str:
         return "stablehlo"
     if "gpu.container_module" not in module.attributes:
         # StableHLO has a signature too, once its complex numbers are split.
-        is_high = all(op.name.startswith(("stablehlo.", "chlo.", "func.")) for op in main.body)
+        high = "stablehlo.", "chlo.", "func.", "sizes."
+        is_high = all(op.name.startswith(high) for op in main.body)
         return "stablehlo" if is_high else "tile"
     return "spirv" if any(op.name == "spirv.module" for op in module.walk()) else "loops"
 

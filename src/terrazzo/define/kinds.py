@@ -1,11 +1,13 @@
 """Kinds of attribute: how one looks in Python, in the IR, and in an op's custom form."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from terrazzo import ir
 from terrazzo.ir import registry
+from terrazzo.support.sizes import Size, Symbolic
 from terrazzo.text import Parser, Printer
 
 # The other names of this module are for Terrazzo's own use.
@@ -22,6 +24,7 @@ __all__ = [
     "parses",
 ]
 
+_PLAIN_NUMBER = re.compile(r"-?[0-9][\w.]*+(?!\s*[-+*])")
 T = TypeVar("T")
 A = TypeVar("A", bound=ir.Attribute)
 
@@ -78,6 +81,22 @@ def integers(type: ir.IntegerType) -> Kind[tuple[int, ...]]:
         text=lambda values: f"[{ir.commas(values)}]",
         is_next=lambda parser: parser.peek("["),
     )
+
+
+def _parse_size(parser: Parser) -> Size:
+    start = parser.position
+    if _PLAIN_NUMBER.match(parser.text, start):
+        return int(parser.parse_number(ir.i64).value)
+    size = parser.parse_size()
+    if isinstance(size, int) and not -(2**63) <= size < 2**63:
+        raise parser.error("this size does not fit in 64 bits", start)
+    return size
+
+
+def _wrap_sizes(sizes: Sequence[Size]) -> ir.Attribute:
+    if Symbolic not in map(type, sizes := tuple(sizes)):
+        return ir.DenseArray(ir.i64, tuple(map(int, sizes)))
+    return ir.SizesAttr(tuple(size if isinstance(size, Symbolic) else int(size) for size in sizes))
 
 
 def keywords(stored: Mapping[str, ir.Attribute]) -> Kind[str]:
@@ -140,6 +159,22 @@ AFFINE_SET = attribute_of(ir.AffineSet, "an affine set")
 SYMBOL_REF = attribute_of(ir.SymbolRef, "a symbol reference")
 I32, I64 = integer(ir.i32), integer(ir.i64)
 I32_ARRAY, I64_ARRAY = integers(ir.i32), integers(ir.i64)
+# These are stored as `I64` and `I64_ARRAY` are, unless they are symbolic.
+SIZE = Kind[Size](
+    I64.description,
+    accepts=lambda a: I64.accepts(a) or (isinstance(a, ir.SizesAttr) and len(a.sizes) == 1),
+    wrap=lambda size: ir.SizesAttr((size,)) if isinstance(size, Symbolic) else I64.wrap(size),
+    unwrap=lambda a: a.sizes[0] if isinstance(a, ir.SizesAttr) else a.value,
+    parse=_parse_size,
+    text=str,
+)
+SIZES = replace(
+    I64_ARRAY,
+    accepts=lambda a: I64_ARRAY.accepts(a) or isinstance(a, ir.SizesAttr),
+    wrap=_wrap_sizes,
+    unwrap=lambda a: a.sizes if isinstance(a, ir.SizesAttr) else a.values,
+    parse=lambda parser: tuple(parser.parse_list(lambda: SIZE.parse(parser), "[]")),
+)
 DICTIONARIES = Kind[tuple[ir.DictAttr, ...]](
     "an array of dictionaries",
     accepts=_dictionaries,

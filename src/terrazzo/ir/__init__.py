@@ -54,6 +54,7 @@ from terrazzo.ir.types import (
     NoneType,
     OpaqueType,
     ShapedType,
+    SizesAttr,
     TensorType,
     TupleType,
     UnrankedMemRefType,

@@ -14,6 +14,7 @@ from terrazzo.support import Error
 from terrazzo.support.floats import FLOAT_FORMATS
 from terrazzo.support.lazy import ml_dtypes, np
 from terrazzo.support.numbers import to_signed, to_unsigned
+from terrazzo.support.sizes import Size, Symbolic, most
 
 DYNAMIC = -1  # A size that is known only at run time, written `?`.
 
@@ -91,15 +92,28 @@ class FunctionType(Type):
         return f"({commas(self.inputs)}) -> {results}"
 
 
+class SizesAttr(Attribute):
+    """Sizes of which some are symbolic."""
+
+    sizes: tuple[Size, ...]
+
+    def __str__(self) -> str:
+        return f"#sizes.of<{commas(self.sizes)}>"
+
+
 class ShapedType(Type):
-    shape: tuple[int, ...]
+    shape: tuple[Size, ...]  # Only a tensor's may be symbolic.
     element: Type
 
     def canonical(self) -> ShapedType:
         """NumPy's integers equal Python's but overflow, and all later users would get them."""
-        if all(type(size) is int for size in self.shape):
+        if all(type(size) in (int, Symbolic) for size in self.shape):
             return self
-        return self.with_shape(tuple(map(operator.index, self.shape)))
+        return self.with_shape(
+            tuple(
+                size if isinstance(size, Symbolic) else operator.index(size) for size in self.shape
+            )
+        )
 
     @property
     def rank(self) -> int:
@@ -107,11 +121,20 @@ class ShapedType(Type):
 
     @property
     def is_static(self) -> bool:
+        return self.is_sized and not self.is_symbolic
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether each size is a number or a formula."""
         return DYNAMIC not in self.shape
 
     @cached_property
+    def is_symbolic(self) -> bool:
+        return Symbolic in map(type, self.shape)
+
+    @cached_property
     def size(self) -> int:
-        """The number of elements of a static shape."""
+        """The number of elements of a sized shape."""
         return math.prod(self.shape)
 
     def with_shape(self, shape: tuple[int, ...]) -> Self:
@@ -133,11 +156,27 @@ def _shaped_text(keyword: str, sizes: Iterable[object], *parameters: Attribute |
 class TensorType(ShapedType):
     encoding: Attribute | None = None
 
+    def canonical(self) -> ShapedType:
+        if not isinstance(self.encoding, SizesAttr):
+            return super().canonical()
+        formulas = iter(self.encoding.sizes)
+        if len(self.encoding.sizes) != self.shape.count(DYNAMIC):
+            raise Error(f"{self.encoding} needs one size for each '?' of its tensor")
+        if any(most(size) < 0 for size in self.encoding.sizes):
+            raise Error(f"{self.encoding} has a negative size")
+        shape = tuple(next(formulas) if size == DYNAMIC else size for size in self.shape)
+        return TensorType(shape, self.element)
+
     def _extras(self, same_rank: bool) -> tuple[Any, ...]:
         return (self.encoding if same_rank else None,)
 
     def __str__(self) -> str:
-        return _shaped_text("tensor", self.shape, self.element, self.encoding)
+        if not self.is_symbolic:
+            return _shaped_text("tensor", self.shape, self.element, self.encoding)
+        # MLIR has no syntax for a formula, so the encoding has one for each `?`.
+        formulas = SizesAttr(tuple(size for size in self.shape if isinstance(size, Symbolic)))
+        shape = (DYNAMIC if isinstance(size, Symbolic) else size for size in self.shape)
+        return _shaped_text("tensor", shape, self.element, formulas)
 
 
 class VectorType(ShapedType):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from terrazzo import ir
 from terrazzo.artifact import ArrayType, Signature
 from terrazzo.artifact.code import ARGUMENT, RESULT, unique_names
-from terrazzo.dialects import func
+from terrazzo.dialects import func, sizes
 from terrazzo.ir.elements import bytes_for
 from terrazzo.support import Error, plural
 from terrazzo.support.limits import MOST_TENSOR_BYTES
@@ -69,6 +69,7 @@ def keep_signature(old: func.Func, new: func.Func) -> None:
     arguments, results = names_of(old)
     new.attributes[SIGNATURE] = _declared_type(old)
     set_strings(new, CHECKS, _checks_of(old))
+    sizes.require(new, *sizes.requirements_of(old))
     for key, names, prefix in (
         (ARGUMENT_NAMES, arguments, ARGUMENT),
         (RESULT_NAMES, results, RESULT),
@@ -157,8 +158,8 @@ def check_types(function: func.Func) -> None:
     for type, op in _types_in(function):
         if not isinstance(type, ir.TensorType):
             raise op.error(f"has a value of type {type}, but only tensors are supported")
-        if not type.is_static:
-            raise op.error(f"has a {type}, but dynamic shapes are not supported")
+        if not type.is_sized:
+            raise op.error(f"has a {type}; the pass infer-sizes gives each '?' a formula")
         if type.element not in _ELEMENTS:
             raise op.error(f"has a {type}, but {type.element} is not supported")
 

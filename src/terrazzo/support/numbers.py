@@ -1,5 +1,7 @@
 """Integers of an exact width."""
 
+from terrazzo.support.sizes import least
+
 
 def to_unsigned(value: int, width: int) -> int:
     return value & ((1 << width) - 1)
@@ -20,7 +22,7 @@ def round_up(value: int, multiple: int) -> int:
 
 def even_size(extent: int, count: int, unit: int) -> int:
     """The size, in whole units, of each of `count` pieces that cover an extent and may overlap."""
-    return min(round_up(ceil_div(extent, count), unit), extent)
+    return least(round_up(ceil_div(extent, count), unit), extent)
 
 
 def power_of_two(*bounds: int) -> int:

@@ -8,6 +8,7 @@ from terrazzo.ir.attributes import is_of_dialect
 from terrazzo.support import Source
 from terrazzo.support.floats import FLOAT_FORMATS
 from terrazzo.support.limits import MOST_INTEGER_BITS, check_rank
+from terrazzo.support.sizes import Size, read_size
 from terrazzo.text.scanner import Scanner
 
 A = TypeVar("A", bound=ir.Attribute)
@@ -105,6 +106,13 @@ class TypeParser(Scanner):
         if not is_allowed and not isinstance(element, _ELEMENTS[container]):
             raise self.error(f"{element} cannot be the element of {container}<...>", start)
         return element
+
+    def parse_size(self) -> Size:
+        """A number, or a formula over symbols."""
+        with self.errors_at(self.position):
+            size, end = read_size(self.text, self.position)
+        self.advance(end)
+        return size
 
     def parse_sizes(self) -> tuple[int, ...]:
         """Sizes that are each followed by an `x`."""

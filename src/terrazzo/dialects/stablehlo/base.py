@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from terrazzo import ir
 from terrazzo.define import Constraint, Op, TypeVariable, kinds
 from terrazzo.dialects.stablehlo.attributes import Dimensions
+from terrazzo.support.sizes import is_below
 from terrazzo.text import Parser, Printer
 
 Shape = tuple[int, ...]
@@ -45,7 +46,7 @@ ORDINARY = Constraint(
 
 def tensor_of(elements: Constraint) -> Constraint:
     def test(type: ir.Type) -> bool:
-        is_plain = isinstance(type, ir.TensorType) and type.is_static and type.encoding is None
+        is_plain = isinstance(type, ir.TensorType) and type.is_sized and type.encoding is None
         return is_plain and elements.test(ir.element_of(type))
 
     return Constraint(f"a statically shaped tensor of {elements.description}", test)
@@ -114,7 +115,7 @@ class Checked(Op):
                 raise self.error(f"has dimension {dimension} twice in {what}")
 
     def check_at_least(self, what: str, numbers: Sequence[int], least: int) -> None:
-        if any(number < least for number in numbers):
+        if any(is_below(number, least) for number in numbers):
             raise self.error(f"needs {what} to be at least {least}, not {ir.commas(numbers)}")
 
     def check_shape(self, what: str, value: ir.Value, shape: Iterable[int]) -> None:

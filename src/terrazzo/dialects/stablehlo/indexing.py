@@ -43,7 +43,7 @@ def _check_slice(op: Checked, what: str, sizes: Shape, operand: ir.ShapedType) -
 class DynamicSlice(UsualForm, name="stablehlo.dynamic_slice", traits=(Trait.PURE,)):
     operand = Operand(TENSOR)
     start_indices = Operands(_START)
-    slice_sizes = Attr(kinds.I64_ARRAY)
+    slice_sizes = Attr(kinds.SIZES)
     result = Result(TENSOR)
     shown = ("slice_sizes",)
 
@@ -131,7 +131,7 @@ class Gather(Checked, name="stablehlo.gather", traits=(Trait.PURE,)):
     operand = Operand(TENSOR)
     start_indices = Operand(tensor_of(INTEGER))
     dimension_numbers = Attr(kinds.attribute_of(GatherDimensionNumbers, "a #stablehlo.gather"))
-    slice_sizes = Attr(kinds.I64_ARRAY)
+    slice_sizes = Attr(kinds.SIZES)
     result = Result(TENSOR)
     indices_are_sorted = Attr(kinds.BOOL, default=False)
 

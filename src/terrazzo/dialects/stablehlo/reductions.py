@@ -173,7 +173,7 @@ class ReduceWindow(Combining, Windowed, name="stablehlo.reduce_window"):
 
     inputs = Operands(TENSOR)
     init_values = Operands(SCALAR)
-    window_dimensions = Attr(kinds.I64_ARRAY)
+    window_dimensions = Attr(kinds.SIZES)
     outputs = Results(TENSOR)
     body = Body()
     window_strides = PerDimension(kinds.I64_ARRAY, 1)

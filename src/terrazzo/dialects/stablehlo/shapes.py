@@ -17,6 +17,7 @@ from terrazzo.dialects.stablehlo.base import (
 from terrazzo.dialects.stablehlo.elementwise import NUMBER
 from terrazzo.ir import Trait
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import greatest, is_below
 from terrazzo.text import Parser, Printer
 
 
@@ -108,9 +109,9 @@ class Transpose(Checked, name="stablehlo.transpose", traits=(Trait.PURE,)):
 
 class Slice(UsualForm, name="stablehlo.slice", traits=(Trait.PURE,)):
     operand = Operand(TENSOR)
-    start_indices = Attr(kinds.I64_ARRAY)
-    limit_indices = Attr(kinds.I64_ARRAY)
-    strides = Attr(kinds.I64_ARRAY)
+    start_indices = Attr(kinds.SIZES)
+    limit_indices = Attr(kinds.SIZES)
+    strides = Attr(kinds.SIZES)
     result = Result(TENSOR)
     shown = ("start_indices", "limit_indices", "strides")
 
@@ -125,7 +126,7 @@ class Slice(UsualForm, name="stablehlo.slice", traits=(Trait.PURE,)):
             self.check_length(f"'{name}'", getattr(self, name), operand.rank)
         self.check_at_least("'strides'", self.strides, 1)
         for (start, limit, _), size in zip(self.ranges, operand.shape, strict=True):
-            if not 0 <= start <= limit <= size:
+            if is_below(start, 0) or is_below(limit, start) or is_below(size, limit):
                 raise self.error(f"cannot take {start}:{limit} from a dimension of size {size}")
         shape = (ceil_div(limit - start, stride) for start, limit, stride in self.ranges)
         self.check_result(shape, operand.element)
@@ -133,10 +134,10 @@ class Slice(UsualForm, name="stablehlo.slice", traits=(Trait.PURE,)):
     @classmethod
     def parse_clauses(cls, parser: Parser) -> dict[str, Any]:
         def parse_range() -> tuple[int, int, int]:
-            start = kinds.I64.parse(parser)
+            start = kinds.SIZE.parse(parser)
             parser.expect(":")
-            limit = kinds.I64.parse(parser)
-            return start, limit, kinds.I64.parse(parser) if parser.accept(":") else 1
+            limit = kinds.SIZE.parse(parser)
+            return start, limit, kinds.SIZE.parse(parser) if parser.accept(":") else 1
 
         ranges = parser.parse_list(parse_range, "[]")
         return {name: [each[i] for each in ranges] for i, name in enumerate(cls.shown)}
@@ -193,9 +194,9 @@ class Pad(Checked, name="stablehlo.pad", traits=(Trait.PURE,)):
 
     operand = Operand(TENSOR)
     padding_value = Operand(SCALAR)
-    edge_padding_low = Attr(kinds.I64_ARRAY)
-    edge_padding_high = Attr(kinds.I64_ARRAY)
-    interior_padding = Attr(kinds.I64_ARRAY)
+    edge_padding_low = Attr(kinds.SIZES)
+    edge_padding_high = Attr(kinds.SIZES)
+    interior_padding = Attr(kinds.SIZES)
     result = Result(TENSOR)
     syntax = f"""$operand `,` $padding_value `,` `low` `=` $edge_padding_low
         `,` `high` `=` $edge_padding_high `,` `interior` `=` $interior_padding {SIGNATURE}"""
@@ -208,7 +209,7 @@ class Pad(Checked, name="stablehlo.pad", traits=(Trait.PURE,)):
         self.check_at_least("'interior_padding'", self.interior_padding, 0)
         amounts = self.edge_padding_low, self.edge_padding_high, self.interior_padding
         shape = (
-            low + size + max(size - 1, 0) * interior + high
+            low + size + greatest(size - 1, 0) * interior + high
             for size, low, high, interior in zip(operand.shape, *amounts, strict=True)
         )
         self.check_result(shape, operand.element)

@@ -1,0 +1,501 @@
+"""Polynomials over symbols, quotients, minima and maxima, and proofs of their order.
+
+Each result is an identity over the whole range of each symbol, wherever its divisors are positive.
+A division by less than 1 has some value, which means nothing.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import lru_cache, reduce
+from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, SupportsIndex, TypeAlias
+
+from terrazzo.support.diagnostics import Error
+
+# StableHLO gives the size of an axis as an i32.
+MOST_SIZE = 2**31 - 1
+# What the scheduler takes a symbol to be, where its range allows: whole vectors, many tiles, and
+# no power of 2, whose strides would clash in a cache.
+TYPICAL = 960
+MOST_TERMS = 4096
+# How many atoms one proof may replace with their bounds.
+_PROOF_DEPTH = 12
+_remembered = lru_cache(maxsize=1 << 14)
+
+
+class Undecided(Error):
+    """A question about a symbolic size has no one answer."""
+
+
+class Symbol(NamedTuple):
+    """A number from `low` to `high`. Only one that depends on data has a formula as its bound."""
+
+    name: str
+    low: int = 1
+    high: Size = MOST_SIZE
+
+    def __str__(self) -> str:
+        if self.high == MOST_SIZE:
+            return self.name if self.low == 1 else f"{self.name}{{{self.low}..}}"
+        return f"{self.name}{{{self.low}..{self.high}}}"
+
+
+class Operation(NamedTuple):
+    """What no polynomial can express."""
+
+    kind: Literal["floordiv", "min", "max"]
+    left: Size
+    right: Size
+
+    def __str__(self) -> str:
+        return f"{self.kind}({self.left}, {self.right})"
+
+
+Atom: TypeAlias = Symbol | Operation
+Monomial: TypeAlias = tuple[Atom, ...]  # In the order of their text.
+
+
+# It goes wherever an integer does, and fails where that is not enough. So it is typed as one.
+if TYPE_CHECKING:
+    _Number = int
+else:
+    _Number = object
+
+
+class Symbolic(_Number):
+    """An immutable sum of monomials, each times an integer that is not 0. It is no constant."""
+
+    __slots__ = ("_hash", "terms")
+    __array_ufunc__ = None  # So that NumPy's integers leave arithmetic to this class.
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms = terms  # Those of the highest degree come first, and any constant last.
+        self._hash = hash(terms)
+
+    def __reduce__(self) -> tuple[type[Symbolic], tuple[object]]:
+        return Symbolic, (self.terms,)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self.terms == other.terms if isinstance(other, Symbolic) else NotImplemented
+
+    @property
+    def atom(self) -> Atom | None:
+        """The one atom that it is, if it is no more than that."""
+        (monomial, factor), *others = self.terms
+        return monomial[0] if len(monomial) == factor == 1 and not others else None
+
+    def __add__(self, other: Size) -> Size:
+        return _sum(self, _operand(other), 1) if _is_size(other) else NotImplemented
+
+    def __sub__(self, other: Size) -> Size:
+        return _sum(self, _operand(other), -1) if _is_size(other) else NotImplemented
+
+    def __rsub__(self, other: int) -> Size:
+        return _sum(_operand(other), self, -1) if _is_size(other) else NotImplemented
+
+    def __mul__(self, other: Size) -> Size:
+        return _product(self, _operand(other)) if _is_size(other) else NotImplemented
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Size:
+        return _product(self, -1)
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _quotient(self, _operand(other)) if _is_size(other) else NotImplemented
+
+    def __rfloordiv__(self, other: int) -> Size:
+        return _quotient(_operand(other), self) if _is_size(other) else NotImplemented
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other if _is_size(other) else NotImplemented
+
+    def __rmod__(self, other: int) -> Size:
+        return other - other // self * self if _is_size(other) else NotImplemented
+
+    def __divmod__(self, other: Size) -> tuple[Size, Size]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: int) -> tuple[Size, Size]:
+        return other // self, other % self
+
+    def __le__(self, other: Size) -> bool:
+        return _decided(self, _operand(other)) if _is_size(other) else NotImplemented
+
+    def __ge__(self, other: Size) -> bool:
+        return _decided(_operand(other), self) if _is_size(other) else NotImplemented
+
+    def __lt__(self, other: Size) -> bool:
+        return not self >= other if _is_size(other) else NotImplemented
+
+    def __gt__(self, other: Size) -> bool:
+        return not self <= other if _is_size(other) else NotImplemented
+
+    def __index__(self) -> NoReturn:
+        raise Undecided(f"a static size is needed here, but {self} is known only at the call")
+
+    def __repr__(self) -> str:
+        return formula_text(self, _text)
+
+
+Size: TypeAlias = int | Symbolic
+
+
+def symbol(name: str, low: int = 1, high: Size = MOST_SIZE) -> Size:
+    return low if low == high else _of(Symbol(name, low, high))
+
+
+def _is_size(value: object) -> bool:
+    return hasattr(value, "__index__") and getattr(value, "ndim", 0) == 0
+
+
+def _operand(value: SupportsIndex) -> Size:
+    return value if isinstance(value, Symbolic) else operator.index(value)
+
+
+# --- Polynomials ---
+
+
+@_remembered
+def _text(atom: Atom) -> str:
+    return str(atom)
+
+
+def formula_text(size: Size, text_of: Callable[[Atom], str]) -> str:
+    parts: list[str] = []
+    for monomial, factor in _terms(size):
+        number = [str(abs(factor))] if abs(factor) != 1 or not monomial else []
+        parts += "-" if factor < 0 else "+", " * ".join([*map(text_of, monomial), *number])
+    return " ".join(parts).removeprefix("+ ") or "0"
+
+
+def _of(atom: Atom) -> Symbolic:
+    return Symbolic((((atom,), 1),))
+
+
+def _terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(size, Symbolic):
+        return size.terms
+    return (((), size),) if size else ()
+
+
+def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
+    totals: dict[Monomial, int] = {}
+    for monomial, factor in terms:
+        totals[monomial] = totals.get(monomial, 0) + factor
+    kept = [term for term in totals.items() if term[1]]
+    if not any(monomial for monomial, _ in kept):
+        return totals.get((), 0)
+    kept.sort(key=lambda term: (-len(term[0]), [*map(_text, term[0])]))
+    return Symbolic(tuple(kept))
+
+
+@_remembered
+def _sum(left: Size, right: Size, sign: int) -> Size:
+    return _polynomial([*_terms(left), *((m, sign * factor) for m, factor in _terms(right))])
+
+
+@_remembered
+def _product(left: Size, right: Size) -> Size:
+    if len(_terms(left)) * len(_terms(right)) > MOST_TERMS:
+        raise Error(f"this size has more than {MOST_TERMS} terms, which is the limit")
+    pairs = ((a, b) for a in _terms(left) for b in _terms(right))
+    return _polynomial((tuple(sorted(a[0] + b[0], key=_text)), a[1] * b[1]) for a, b in pairs)
+
+
+def _without(monomial: Monomial, part: Monomial) -> Monomial | None:
+    rest = list(monomial)
+    for atom in part:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return tuple(rest)
+
+
+def split(size: Size, unit: Size) -> tuple[Size, Size]:
+    """`whole` and `rest` with no new atom, where the size is `whole * unit + rest`."""
+    if isinstance(size, int) and isinstance(unit, int):
+        return divmod(size, unit)
+    return _long_division(size, unit)
+
+
+@_remembered
+def _long_division(size: Size, unit: Size) -> tuple[Size, Size]:
+    leading, step = _terms(unit)[0]
+    for monomial, factor in _terms(size):
+        if (part := _without(monomial, leading)) is None:
+            continue
+        if (count := factor // step) and (factor % step == 0 or not monomial):
+            taken = _polynomial([(part, count)])
+            whole, rest = split(size - taken * unit, unit)
+            return whole + taken, rest
+    return 0, size
+
+
+def divides(unit: Size, size: Size) -> bool:
+    """Whether the size is sure to be a multiple."""
+    return unit != 0 and split(size, unit)[1] == 0
+
+
+def common_factor(first: Size, second: Size) -> Size:
+    """A large factor of both. For integers it is the greatest."""
+    if isinstance(first, int) and isinstance(second, int):
+        return math.gcd(first, second)
+    terms = (*_terms(first), *_terms(second))
+    shared = terms[0][0]
+    for monomial, _ in terms:
+        shared = tuple(
+            a for i, a in enumerate(shared) if shared[: i + 1].count(a) <= monomial.count(a)
+        )
+    number = math.gcd(*(factor for _, factor in terms))
+    for one, other in (first, second), (second, first):
+        if isinstance(one, Symbolic) and len(one.terms) > 1:
+            core = one // (content := _polynomial([(shared, number)]))
+            core = core // math.gcd(*(factor for _, factor in _terms(core)))
+            if divides(core * content, other):
+                return core * content * (1 if typical(core) >= 0 else -1)
+    return _polynomial([(shared, number)])
+
+
+# --- Operations ---
+
+
+@_remembered
+def _quotient(size: Size, divisor: Size) -> Size:
+    if isinstance(divisor, int) and divisor < 1:
+        return _quotient(-size, -divisor) if divisor else 0
+    whole, rest = split(size, divisor)
+    for count in 0, -1:
+        if rest == count or (
+            at_most(count * divisor, rest) and is_below(rest, (count + 1) * divisor)
+        ):
+            return whole + count
+    if _terms(rest)[0][1] < 0 and isinstance(rest, Symbolic):  # One form for each ceiling.
+        return whole - 1 - (-rest - 1) // divisor
+    if isinstance(divisor, int):
+        return whole + _by_number(rest, divisor)
+    return whole + _operation("floordiv", rest, divisor)
+
+
+def _by_number(size: Size, divisor: int) -> Size:
+    constant = dict(_terms(size)).get((), 0)
+    unit = math.gcd(divisor, *(factor for _, factor in _terms(size - constant)))
+    if unit > 1:
+        return ((size - constant) // unit + constant // unit) // (divisor // unit)
+    varying = size - constant
+    match varying.atom if isinstance(varying, Symbolic) else None:
+        case Operation("floordiv", dividend, int(inner)):
+            return (dividend + constant * inner) // (inner * divisor)
+    return _operation("floordiv", size, divisor)
+
+
+def _operation(kind: Literal["floordiv", "min", "max"], left: Size, right: Size) -> Size:
+    size = _of(Operation(kind, left, right))
+    low, high = bounds(size)
+    return low if low == high else size
+
+
+def least(*sizes: Size) -> Size:
+    return reduce(_lesser, sizes)
+
+
+def greatest(*sizes: Size) -> Size:
+    return reduce(_greater, sizes)
+
+
+def _lesser(a: Size, b: Size) -> Size:
+    return a if at_most(a, b) else b if at_most(b, a) else _extreme("min", a, b)
+
+
+def _greater(a: Size, b: Size) -> Size:
+    return b if at_most(a, b) else a if at_most(b, a) else _extreme("max", a, b)
+
+
+@_remembered
+def _extreme(kind: Literal["min", "max"], a: Size, b: Size) -> Size:
+    """A common factor stays outside, where `divides` can see it."""
+    unit = common_factor(a, b)
+    if unit != 1 and at_most(0, unit):
+        return unit * (_lesser if kind == "min" else _greater)(a // unit, b // unit)
+    return _operation(kind, *sorted((a, b), key=lambda size: (isinstance(size, int), str(size))))
+
+
+_APPLY: dict[str, Callable[[Size, Size], Size]] = {
+    "floordiv": lambda a, b: a // (b if isinstance(b, Symbolic) or b > 0 else 1),
+    "min": _lesser,
+    "max": _greater,
+}
+
+
+# --- Values ---
+
+
+def symbols_in(*sizes: Size) -> list[Symbol]:
+    """Each once, in order of appearance. Those in the bounds of others do not count."""
+    return list(
+        {each: None for size in sizes if isinstance(size, Symbolic) for each in _symbols(size)}
+    )
+
+
+@_remembered
+def _symbols(size: Symbolic) -> tuple[Symbol, ...]:
+    nested = ([a] if isinstance(a, Symbol) else symbols_in(a.left, a.right) for a in _atoms(size))
+    return tuple({each: None for symbols in nested for each in symbols})
+
+
+def _atoms(size: Symbolic) -> Iterable[Atom]:
+    return {atom: None for monomial, _ in size.terms for atom in monomial}
+
+
+def substitute(size: Size, replace: Callable[[Symbol], Size]) -> Size:
+    """With a number or a formula in place of each symbol."""
+    known: dict[Atom, Size] = {}
+
+    def of_atom(atom: Atom) -> Size:
+        if atom not in known and isinstance(atom, Symbol):
+            known[atom] = replace(atom)
+        elif atom not in known and isinstance(atom, Operation):
+            known[atom] = _APPLY[atom.kind](of_size(atom.left), of_size(atom.right))
+        return known[atom]
+
+    def of_size(size: Size) -> Size:
+        if not isinstance(size, Symbolic):
+            return size
+        return sum(math.prod(map(of_atom, monomial), start=n) for monomial, n in size.terms)
+
+    return of_size(size)
+
+
+def evaluate(size: Size, values: Mapping[str, int]) -> int:
+    """`values` has a number for the name of each symbol."""
+    return substitute(size, lambda each: values[each.name])
+
+
+def typical_value(each: Symbol) -> int:
+    return max(each.low, min(TYPICAL, typical(each.high)))
+
+
+def typical(size: Size) -> int:
+    """What the scheduler expects."""
+    return size if isinstance(size, int) else _samples(size)[1]
+
+
+def smallest(size: Size) -> int:
+    """Its value where each symbol is as small as it can be, without being 0."""
+    return substitute(size, lambda each: max(each.low, 1))
+
+
+@_remembered
+def _samples(size: Symbolic) -> tuple[int, int, int]:
+    def odd_value(each: Symbol) -> int:
+        return max(
+            each.low, min(1 + sum(each.name.encode()) % 29, substitute(each.high, odd_value))
+        )
+
+    choices = (lambda each: each.low), typical_value, odd_value
+    low, usual, odd = (substitute(size, choose) for choose in choices)
+    return low, usual, odd
+
+
+# --- Order ---
+
+
+def bounds(size: Size) -> tuple[int, int]:
+    """Numbers that it never passes."""
+    return (size, size) if isinstance(size, int) else _bounds(size, None)
+
+
+def most(size: Size) -> int:
+    return size if isinstance(size, int) else bounds(size)[1]
+
+
+def bounds_without(size: Size, symbols: Collection[Symbol]) -> tuple[Size, Size]:
+    """Formulas that it never passes, and that have none of some symbols."""
+    return _bounds(size, frozenset(symbols))
+
+
+@_remembered
+def _bounds(size: Size, gone: frozenset[Symbol] | None) -> tuple[Size, Size]:
+    low: Size = 0
+    high: Size = 0
+    for monomial, factor in _terms(size):
+        parts = (_atom_bounds(atom, gone) for atom in monomial)
+        ends = reduce(_product_bounds, parts, (1, 1))
+        low, high = low + factor * ends[factor < 0], high + factor * ends[factor > 0]
+    return low, high
+
+
+def _product_bounds(a: tuple[Size, Size], b: tuple[Size, Size]) -> tuple[Size, Size]:
+    if a == (1, 1) or (at_most(0, a[0]) and at_most(0, b[0])):
+        return a[0] * b[0], a[1] * b[1]
+    corners = [x * y for x in a for y in b]
+    return least(*corners), greatest(*corners)
+
+
+def _atom_bounds(atom: Atom, gone: frozenset[Symbol] | None) -> tuple[Size, Size]:
+    if gone is not None and gone.isdisjoint(_symbols(_of(atom))):
+        return _of(atom), _of(atom)
+    if isinstance(atom, Symbol):
+        return atom.low, _bounds(atom.high, gone)[1]
+    left, right, apply = _bounds(atom.left, gone), _bounds(atom.right, gone), _APPLY[atom.kind]
+    if atom.kind != "floordiv":
+        return apply(left[0], right[0]), apply(left[1], right[1])
+    return least(*(apply(left[0], d) for d in right)), greatest(*(apply(left[1], d) for d in right))
+
+
+def at_most(left: Size, right: Size) -> bool:
+    """Whether `left <= right` is sure."""
+    if isinstance(left, int) and isinstance(right, int):
+        return left <= right
+    return _is_natural(right - left, _PROOF_DEPTH)
+
+
+def is_below(left: Size, right: Size) -> bool:
+    """Whether `left < right` is sure."""
+    if isinstance(left, int) and isinstance(right, int):
+        return left < right
+    return _is_natural(right - left - 1, _PROOF_DEPTH)
+
+
+def _decided(left: Size, right: Size) -> bool:
+    if at_most(left, right) or is_below(right, left):
+        return at_most(left, right)
+    raise Undecided(f"whether {left} is at most {right} matters here, but shows only at the call")
+
+
+@_remembered
+def _is_natural(size: Size, depth: int) -> bool:
+    """Looks for a proof that it is never negative, by moving one atom after another to a bound."""
+    if not isinstance(size, Symbolic):
+        return size >= 0
+    if bounds(size)[0] >= 0:
+        return True
+    if not depth or min(_samples(size)) < 0:
+        return False
+    # An atom goes before those that it is made of, and which it may cancel.
+    for atom in sorted(_atoms(size), key=lambda atom: (-len(_text(atom)), _text(atom))):
+        slope, rest = split(size, _of(atom))
+        for sign in 1, -1:
+            if _is_natural(sign * slope, depth - 1):
+                goals = _goals(atom, slope, rest, rises=sign > 0)
+                return any(all(_is_natural(goal, depth - 1) for goal in each) for each in goals)
+    return False
+
+
+def _goals(atom: Atom, slope: Size, rest: Size, rises: bool) -> Iterator[list[Size]]:
+    """Each list would show, if none of it were negative, that `slope * atom + rest` is not."""
+    if isinstance(atom, Symbol):
+        yield [slope * (atom.low if rises else atom.high) + rest]
+        return
+    if atom.kind != "floordiv":
+        sides = [slope * side + rest for side in (atom.left, atom.right)]
+        yield from [sides] if rises == (atom.kind == "min") else ([side] for side in sides)
+    elif at_most(1, divisor := atom.right):
+        dividend = atom.left - divisor + 1 if rises else atom.left
+        yield [slope * dividend + (rest + 1) * divisor - 1]
+    yield [slope * bounds(_of(atom))[not rises] + rest]

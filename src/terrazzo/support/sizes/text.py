@@ -1,0 +1,120 @@
+"""Sizes as text, such as `b{1..8} * 768 + floordiv(h + 1, 2)`.
+
+A symbol's range follows its name. Without one it is 1 or more, and `n{0..}` may also be 0.
+"""
+
+import operator
+import re
+from collections.abc import Callable, Mapping
+
+from terrazzo.support.diagnostics import Error
+from terrazzo.support.limits import check_nesting
+from terrazzo.support.sizes.algebra import (
+    MOST_SIZE,
+    Atom,
+    Size,
+    Symbol,
+    at_most,
+    formula_text,
+    greatest,
+    least,
+    most,
+    symbol,
+)
+
+_TOKEN = re.compile(r"\s*(?:([0-9]{1,40})|([A-Za-z_]\w*)|(\.\.|[-+*(){},]))", re.ASCII)
+_FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
+    "floordiv": operator.floordiv,
+    "min": least,
+    "max": greatest,
+}
+
+
+def plain_text(size: Size) -> str:
+    """Without the ranges, as a signature and a message show it."""
+
+    def text_of(atom: Atom) -> str:
+        if isinstance(atom, Symbol):
+            return atom.name
+        return f"{atom.kind}({plain_text(atom.left)}, {plain_text(atom.right)})"
+
+    return formula_text(size, text_of)
+
+
+def parse_size(text: str, symbols: Mapping[str, Size] | None = None) -> Size:
+    """With `symbols`, it reads plain text, and each name must be one of them."""
+    size, end = read_size(text, 0, symbols)
+    if text[end:].strip():
+        raise Error(f"expected a size, but found {text!r:.80}")
+    return size
+
+
+def read_size(text: str, start: int, symbols: Mapping[str, Size] | None = None) -> tuple[Size, int]:
+    """The size that begins at a place in a longer text, and where it ends."""
+    reader = _Reader(text, start, symbols)
+    return reader.sum(0), reader.position
+
+
+class _Reader:
+    def __init__(self, text: str, position: int, symbols: Mapping[str, Size] | None) -> None:
+        self._text, self.position, self._symbols = text, position, symbols
+
+    def sum(self, depth: int) -> Size:
+        check_nesting(depth)
+        total = self._product(depth) * -1 if self._accept("-") else self._product(depth)
+        while sign := self._accept("+") or -self._accept("-"):
+            total += sign * self._product(depth)
+        return total
+
+    def _product(self, depth: int) -> Size:
+        product = self._factor(depth)
+        while self._accept("*"):
+            product *= self._factor(depth)
+        return product
+
+    def _factor(self, depth: int) -> Size:
+        if self._accept("("):
+            return self._sum_before(")", depth)
+        token = _TOKEN.match(self._text, self.position)
+        if token is None or token[3]:
+            raise self._expected("a number or a symbol")
+        self.position = token.end()
+        if token[1]:
+            return int(token[1])
+        if token[2] in _FUNCTIONS and self._accept("("):
+            return _FUNCTIONS[token[2]](self._sum_before(",", depth), self._sum_before(")", depth))
+        return self._symbol(token[2], depth)
+
+    def _symbol(self, name: str, depth: int) -> Size:
+        if self._symbols is not None:
+            if name not in self._symbols:
+                raise Error(f"there is no symbol '{name}'")
+            return self._symbols[name]
+        # A brace after a space may open a region.
+        if not self._text.startswith("{", self.position):
+            return symbol(name)
+        self.position += 1
+        low = self._sum_before("..", depth)
+        high = MOST_SIZE if self._accept("}") else self._sum_before("}", depth)
+        if not isinstance(low, int) or not 0 <= low <= most(high):
+            raise Error(f"the range of '{name}' must rise from a number that is not negative")
+        if isinstance(high, int) and not at_most(high, MOST_SIZE):
+            raise Error(f"'{name}' may be {high}, but the limit is {MOST_SIZE:,}")
+        return symbol(name, low, high)
+
+    def _sum_before(self, closer: str, depth: int) -> Size:
+        size = self.sum(depth + 1)
+        if not self._accept(closer):
+            raise self._expected(f"'{closer}'")
+        return size
+
+    def _accept(self, punctuation: str) -> bool:
+        token = _TOKEN.match(self._text, self.position)
+        if token is None or token[3] != punctuation:
+            return False
+        self.position = token.end()
+        return True
+
+    def _expected(self, what: str) -> Error:
+        found = self._text[self.position : self.position + 20].strip().partition("\n")[0]
+        return Error(f"expected {what} in a size, but found {found!r}")
