@@ -33,6 +33,12 @@ class InsertionPoint:
         self.inserted.append(op)
         return self.block.insert(op, self.before)
 
+    @property
+    def outer(self) -> InsertionPoint | None:
+        """The point that was current when this one was entered."""
+        outer = self._token.old_value
+        return outer if isinstance(outer, InsertionPoint) else None
+
     def __enter__(self) -> Self:
         self._token = current_point.set(self)
         return self

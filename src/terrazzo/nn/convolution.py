@@ -1,6 +1,6 @@
 """Convolutions of any rank and layout, plain and transposed, and their gradients."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from terrazzo.dialects import stablehlo as hlo
@@ -81,11 +81,16 @@ class Convolution(NamedTuple):
         (batch, features, *axes), (outputs, inputs, *taps) = self.layout
         data = batch, features, tuple(axes)
         numbers = hlo.ConvDimensionNumbers(*data, inputs, outputs, tuple(taps), *data)
-        sizes = x.shape[batch] // groups[1], kernel.shape[outputs], *space
-        type = tensor_type((sizes[self.layout.data.index(i)] for i in range(x.rank)), x.element)
+        input_dilations = tuple(input_dilations or [1] * len(axes))
+        lengths = list(map(dilated, sizes_at(x.shape, axes), input_dilations))
+        fitted = list(map(Window.fitted, windows, lengths, space))
+
+        def shape_with(space: Iterable[Size]) -> Shape:
+            sizes = x.shape[batch] // groups[1], kernel.shape[outputs], *space
+            return tuple(sizes[self.layout.data.index(axis)] for axis in range(x.rank))
+
+        type = tensor_type(shape_with(map(Window.places, fitted, lengths)), x.element)
         op = hlo.Convolution(x.value, kernel.value, numbers, *groups, type)
-        op.lhs_dilation = tuple(input_dilations or [1] * len(axes))
-        lengths = map(dilated, sizes_at(x.shape, axes), op.lhs_dilation)
-        fitted = map(Window.fitted, windows, lengths, space)
+        op.lhs_dilation = input_dilations
         _, op.window_strides, op.padding, op.rhs_dilation = zip(*fitted, strict=True)
-        return Tensor(op.result)
+        return Tensor(op.result).assume_shape(shape_with(space))

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from terrazzo.dialects.stablehlo.base import other_dimensions
-from terrazzo.tensor import Tensor, reduce_max, reduce_mean, reduce_sum, replaced
+from terrazzo.tensor import (
+    Operand,
+    Tensor,
+    count_along,
+    reduce_max,
+    reduce_mean,
+    reduce_sum,
+    replaced,
+)
 
 
 class Normalised(NamedTuple):
@@ -28,10 +36,12 @@ def norm(x: Tensor, axes: Sequence[int], order: float) -> Tensor:
     return reduce_sum(x**order, axes) ** (1 / order)
 
 
-def moments(x: Tensor, axes: Sequence[int], divisor: float | None = None) -> tuple[Tensor, Tensor]:
+def moments(
+    x: Tensor, axes: Sequence[int], divisor: Operand | None = None
+) -> tuple[Tensor, Tensor]:
     """The mean and the variance, which keep their axes. `divisor` replaces the variance's count."""
     mean = reduce_mean(x, axes, keepdims=True)
-    centred, count = x - mean, math.prod(x.shape[axis] for axis in axes)
+    centred, count = x - mean, count_along(x, axes)
     squares = reduce_sum(centred * centred, axes, keepdims=True)
     return mean, squares / (count if divisor is None else divisor)
 

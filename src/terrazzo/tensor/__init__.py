@@ -3,7 +3,8 @@
 Front ends and decompositions share it. `docs/building.md` introduces it.
 """
 
-from terrazzo.tensor.control import Body, body_of, cond, for_loop, region, scalar_region
+from terrazzo.support.sizes import Size
+from terrazzo.tensor.control import Body, body_of, cond, for_loop, function, region, scalar_region
 from terrazzo.tensor.core import (
     Operand,
     Tensor,
@@ -11,6 +12,7 @@ from terrazzo.tensor.core import (
     copysign,
     full,
     iota,
+    measured,
     scalar,
     tensor_type,
     unwrap,
@@ -36,6 +38,7 @@ from terrazzo.tensor.reductions import (
     Kind,
     Reducer,
     combining,
+    count_along,
     cumulative,
     identity,
     reduce,
@@ -47,10 +50,10 @@ from terrazzo.tensor.reductions import (
 from terrazzo.tensor.rules import expands
 from terrazzo.tensor.sizes import (
     Shape,
-    Size,
     Window,
     broadcast_shapes,
     dilated,
     index_type,
     replaced,
 )
+from terrazzo.tensor.symbols import require, require_equal

@@ -3,11 +3,24 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from terrazzo import ir
+from terrazzo.dialects import func
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.support.sizes import Size
 from terrazzo.tensor.core import Tensor, scalar, tensor_type, unwrap, wrap
-from terrazzo.tensor.sizes import Size, index_type
+from terrazzo.tensor.sizes import index_type
 
 Body = Callable[..., Sequence[Tensor]]
+
+
+def function(name: str, types: Iterable[ir.Type], body: Body) -> func.Func:
+    """The function comes before its body, which may give it requirements."""
+    block = ir.Block(types)
+    inputs = ir.types_of(block.arguments)
+    op = func.Func(name, ir.FunctionType(inputs, ()), ir.Region(block))
+    with ir.at_end(block):
+        end = func.Return(unwrap(body(*wrap(block.arguments))))
+    op.function_type = ir.FunctionType(inputs, ir.types_of(end.operands))
+    return op
 
 
 def region(types: Iterable[ir.Type], body: Body) -> ir.Block:
@@ -42,8 +55,8 @@ def for_loop(
         return [(counter < count) & goes_on(*carried) if goes_on else counter < count]
 
     def counted_step(counter: Tensor, *carried: Tensor) -> list[Tensor]:
-        following = step(counter, *carried)
-        return [counter + 1, *following]
+        following = zip(step(counter, *carried), carried, strict=True)
+        return [counter + 1, *(new.assume_shape(old.shape) for new, old in following)]
 
     inputs = unwrap([scalar(0, index_type(count)), *initial])
     types = ir.types_of(inputs)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import ne
 from typing import TypeAlias, Union
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from terrazzo import ir
-from terrazzo.dialects import chlo
+from terrazzo.dialects import chlo, sizes
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import bit_width, sizes_at
 from terrazzo.dialects.stablehlo.build import splat
 from terrazzo.support.numbers import ceil_div
-from terrazzo.tensor.elements import working_type
-from terrazzo.tensor.sizes import Shape, Size, broadcast_shapes, dilated, replaced
+from terrazzo.support.sizes import MOST_SIZE, Size, Symbolic, at_most
+from terrazzo.tensor.elements import real_type, working_type
+from terrazzo.tensor.sizes import Shape, broadcast_shapes, dilated, index_type, replaced
+from terrazzo.tensor.symbols import fresh_symbol, require, require_equal
 
 Operand: TypeAlias = Union["Tensor", complex]
 
@@ -41,8 +44,8 @@ class Tensor:
     """A value of StableHLO. Computing with it builds ops at the insertion point.
 
     Operands broadcast as in NumPy. Their element types must agree, since each format has its own
-    rules for promotion; a Python number takes the type of the tensor beside it. Axes count from 0.
-    A method that would change nothing builds nothing.
+    rules for promotion; a Python number or a size takes the type of the tensor beside it. Axes
+    count from 0. A method that would change nothing builds nothing.
     """
 
     __slots__ = ("element", "rank", "shape", "value")
@@ -157,16 +160,33 @@ class Tensor:
     # --- Views, which fusion makes free ---
 
     def reshape(self, shape: Iterable[Size]) -> Tensor:
+        """Where the counts of elements are different formulas, they are required to be equal."""
         type = tensor_type(shape, self.element)
-        return self if type is self.value.type else Tensor(hlo.Reshape(self.value, type).result)
+        if type is self.value.type:
+            return self
+        if type.size != self.size and (type.is_symbolic or self.value.shaped.is_symbolic):
+            is_alike = type.rank == self.rank and sum(map(ne, type.shape, self.shape)) == 1
+            if is_alike:
+                return self.assume_shape(type.shape)
+            return self.flatten().assume_shape([type.size]).reshape(type.shape)
+        return Tensor(hlo.Reshape(self.value, type).result)
+
+    def assume_shape(self, shape: Iterable[Size]) -> Tensor:
+        """The same tensor under other formulas, which each call checks to give the same sizes."""
+        x = self
+        for axis, (own, size) in enumerate(zip(self.shape, shape, strict=True)):
+            if own != size:
+                require_equal(own, size)
+                x = x.slice(axis, 0, size)
+        return x
 
     def flatten(self) -> Tensor:
         return self.reshape([self.size])
 
     def expand_dims(self, *axes: int) -> Tensor:
         """Adds axes of size 1, which have these places in the result."""
-        sizes = iter(self.shape)
-        return self.reshape(1 if i in axes else next(sizes) for i in range(self.rank + len(axes)))
+        own = iter(self.shape)
+        return self.reshape(1 if i in axes else next(own) for i in range(self.rank + len(axes)))
 
     def squeeze(self, *axes: int) -> Tensor:
         """Drops axes of size 1."""
@@ -195,10 +215,14 @@ class Tensor:
         # With no axis that stretches, the reshape that kept a reduced one cancels.
         stretched = [own for own, axis in enumerate(axes) if self.shape[own] == 1 != shape[axis]]
         kept = [axis for own, axis in enumerate(axes) if own not in stretched]
-        type = tensor_type(shape, self.element)
-        return Tensor(hlo.BroadcastInDim(self.squeeze(*stretched).value, kept, type).result)
+        x, type = self.squeeze(*stretched), tensor_type(shape, self.element)
+        if type.is_symbolic or x.value.shaped.is_symbolic:
+            x = x.assume_shape(sizes_at(type.shape, kept))
+            if kept == list(range(type.rank)):
+                return x
+        return Tensor(hlo.BroadcastInDim(x.value, kept, type).result)
 
-    def slice(self, axis: int, start: Size, stop: Size, step: int = 1) -> Tensor:
+    def slice(self, axis: int, start: Size, stop: Size, step: Size = 1) -> Tensor:
         """Both bounds lie from 0 to the size of the axis."""
         type = tensor_type(replaced(self.shape, axis, ceil_div(stop - start, step)), self.element)
         if type is self.value.type:
@@ -248,10 +272,40 @@ def unwrap(tensors: Iterable[Tensor]) -> list[ir.Value]:
 
 
 def full(shape: Iterable[Size], numbers: ArrayLike, element: ir.Type) -> Tensor:
-    """A constant, from one number or from all. They wrap or overflow as in C."""
+    """A constant, from one number or size, or from all the numbers. They overflow as in C."""
+    type = tensor_type(shape, element)
+    if isinstance(numbers, Symbolic):
+        return _value_of(numbers, element).broadcast(type.shape)
+    if type.is_symbolic:
+        return full((), numbers, element).broadcast(type.shape)
     with np.errstate(all="ignore"):
         numbers = np.asarray(numbers).astype(ir.dtype_of(element), copy=False)
-    return Tensor(splat(tensor_type(shape, element), numbers))
+    return Tensor(splat(type, numbers))
+
+
+def _value_of(size: Size, element: ir.Type) -> Tensor:
+    if element is ir.i1:
+        return _value_of(size, index_type(size)) != 0
+    if bit_width(real_type(element)) == 64:
+        integer: ir.Type = ir.i64
+    else:
+        integer = ir.i32 if isinstance(element, ir.IntegerType) else index_type(size)
+    return Tensor(sizes.Value(size, tensor_type((), integer)).result).to(element)
+
+
+def measured(count: Tensor, bound: Size) -> Size:
+    """A new symbol whose value is a scalar, clamped to lie from 0 to `bound`.
+
+    It cannot be made in a loop or a branch.
+    """
+    if at_most(bound, 0):
+        return 0
+    if count.element is not ir.i32:
+        count = count.to(ir.i64).maximum(0).minimum(bound).to(ir.i32)
+    require(MOST_SIZE - bound, f"a count of up to {{0}} may pass the limit of {MOST_SIZE}", bound)
+    size = fresh_symbol(bound)
+    sizes.Measure(count.value, size)
+    return size
 
 
 def constant(numbers: ArrayLike, element: ir.Type) -> Tensor:
@@ -282,7 +336,7 @@ def copysign(magnitude: Operand, sign: Tensor) -> Tensor:
 
 def _broadcast_together(model: Tensor, *operands: Operand) -> list[ir.Value]:
     """Values of one shape. Numbers get the model's element type."""
-    shapes = {x.shape for x in operands if isinstance(x, Tensor)}
+    shapes = {x.shape: None for x in operands if isinstance(x, Tensor)}
     shape = model.shape if len(shapes) == 1 else broadcast_shapes(*shapes)
 
     def fitted(x: Operand) -> Tensor:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
 from terrazzo.support.sequences import without
+from terrazzo.support.sizes import Size, Symbolic, least
 from terrazzo.tensor.control import Body, scalar_region
 from terrazzo.tensor.core import Tensor, scalar, tensor_type, unwrap
-from terrazzo.tensor.sizes import Shape, Size, replaced
+from terrazzo.tensor.sizes import Shape, replaced
+from terrazzo.tensor.symbols import require
 
 Axes = tuple[int, ...]
 
@@ -19,6 +21,7 @@ Axes = tuple[int, ...]
 def concatenate(pieces: Sequence[Tensor], axis: int) -> Tensor:
     first, size = pieces[0], sum(piece.shape[axis] for piece in pieces)
     type = tensor_type(replaced(first.shape, axis, size), first.element)
+    pieces = [x.assume_shape(replaced(first.shape, axis, x.shape[axis])) for x in pieces]
     return Tensor(hlo.Concatenate(unwrap(pieces), axis, type).result) if pieces[1:] else first
 
 
@@ -90,6 +93,11 @@ class Selection(NamedTuple):
             shape.insert(axis, size)
         return tuple(shape)
 
+    def aligned(self, x: Tensor) -> Tensor:
+        """The tensor, with the indices' formulas for the axes that they share."""
+        shared = {axis: self.indices.shape[axis] for axis in self.batch}
+        return x.assume_shape(shared.get(axis, size) for axis, size in enumerate(x.shape))
+
     @property
     def numbers(self) -> tuple[Axes, Axes, Axes, Axes, Axes, int]:
         """The fields of StableHLO's dimension numbers, which gather and scatter order alike."""
@@ -102,8 +110,11 @@ class Selection(NamedTuple):
 
 def gather(x: Tensor, places: Selection) -> Tensor:
     dropped, numbers = places.axes + places.batch, hlo.GatherDimensionNumbers(*places.numbers)
-    sizes = [1 if axis in dropped and size != 0 else size for axis, size in enumerate(x.shape)]
-    type = tensor_type(places.shape_in(x), x.element)
+    x, type = places.aligned(x), tensor_type(places.shape_in(x), x.element)
+    sizes = [least(size, 1) if axis in dropped else size for axis, size in enumerate(x.shape)]
+    for axis in places.axes:
+        if isinstance(x.shape[axis], Symbolic):
+            require(x.shape[axis] - least(*type.shape, 1), "cannot index an axis of size 0")
     return Tensor(hlo.Gather(x.value, places.indices.value, numbers, sizes, type).result)
 
 
@@ -111,12 +122,13 @@ def scatter(
     x: Tensor, places: Selection, new: Tensor, combine: Body | None = None, is_unique: bool = False
 ) -> Tensor:
     """`x` with `new` at the places, or there combined with the old elements. `new` broadcasts."""
+    shape, x = x.shape, places.aligned(x)
     updates = [new.to(x.element).broadcast(places.shape_in(x)).value]
     body = scalar_region([x.element] * 2, combine or (lambda _, update: [update]))
     numbers = hlo.ScatterDimensionNumbers(*places.numbers)
     op = hlo.Scatter([x.value], places.indices.value, updates, numbers, [x.value.type], body)
     op.unique_indices = is_unique
-    return Tensor(op.outputs[0])
+    return Tensor(op.outputs[0]).assume_shape(shape)
 
 
 def take(x: Tensor, axis: int, positions: Tensor, batch_rank: int = 0) -> Tensor:

@@ -9,8 +9,9 @@ import numpy as np
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.support.sequences import without
+from terrazzo.support.sizes import Symbolic, greatest
 from terrazzo.tensor.control import Body, scalar_region
-from terrazzo.tensor.core import Tensor, scalar, tensor_type, unwrap, wrap
+from terrazzo.tensor.core import Operand, Tensor, scalar, tensor_type, unwrap, wrap
 from terrazzo.tensor.sizes import Shape, Window
 
 Kind = type[hlo.Binary]
@@ -63,8 +64,9 @@ class Reducer(NamedTuple):
         length = inputs[0].shape[axis]
         if length == 0:
             return list(inputs)
-        padding = (0, length - 1) if reverse else (length - 1, 0)
-        return self.reduce_windows(inputs, {axis: Window(length, padding=padding)})
+        reach = greatest(length - 1, 0)
+        padding = (0, reach) if reverse else (reach, 0)
+        return self.reduce_windows(inputs, {axis: Window(reach + 1, padding=padding)})
 
     def _types(self, shape: Shape) -> list[ir.Type]:
         return [tensor_type(shape, init.element) for init in self.inits]
@@ -91,7 +93,15 @@ def reduce_max(x: Tensor, axes: Iterable[int], keepdims: bool = False) -> Tensor
 
 
 def reduce_mean(x: Tensor, axes: Sequence[int], keepdims: bool = False) -> Tensor:
-    return reduce_sum(x, axes, keepdims) / math.prod(x.shape[axis] for axis in axes)
+    return reduce_sum(x, axes, keepdims) / count_along(x, axes)
+
+
+def count_along(x: Tensor, axes: Iterable[int]) -> Operand:
+    """How many elements some axes have. Formulas multiply in the tensor's type, past any i32."""
+    sizes = [x.shape[axis] for axis in axes]
+    number = math.prod(size for size in sizes if not isinstance(size, Symbolic))
+    factors = [scalar(size, x.element) for size in sizes if isinstance(size, Symbolic)]
+    return math.prod(factors[1:], start=factors[0] * number) if factors else number
 
 
 def cumulative(x: Tensor, axis: int, kind: Kind = hlo.Add) -> Tensor:

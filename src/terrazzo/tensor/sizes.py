@@ -1,15 +1,12 @@
-"""Sizes, shapes and sliding windows.
-
-A size is only ever added, subtracted, multiplied, divided with `//` and compared for equality, so
-that it can become a symbolic expression. `index_type` is the one place that asks how large it is.
-"""
+"""Sizes, shapes and sliding windows. A size may be a formula: see `support.sizes`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from terrazzo import ir
+from terrazzo.support.sizes import MOST_SIZE, Size, Symbolic, greatest, typical
+from terrazzo.tensor.symbols import require
 
-Size: TypeAlias = int
 Shape: TypeAlias = tuple[Size, ...]
 T = TypeVar("T")
 
@@ -20,25 +17,36 @@ def replaced(items: Sequence[T], axis: int, *new: T) -> tuple[T, ...]:
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """NumPy's rule: the last axes line up, and a size of 1 stretches to any other."""
+    """NumPy's rule: the last axes line up, and a size of 1 stretches to any other.
+
+    A formula never stretches. Where it meets another size, `Tensor.broadcast` requires them equal.
+    """
     result = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(result) - len(shape)):
             if result[axis] == 1:
                 result[axis] = size
-            elif size not in (1, result[axis]):
+            elif isinstance(result[axis], Symbolic):
+                result[axis] = result[axis] if isinstance(size, Symbolic) or size == 1 else size
+            elif size not in (1, result[axis]) and not isinstance(size, Symbolic):
                 raise ValueError(f"the shapes {shapes} do not broadcast together")
     return tuple(result)
 
 
 def dilated(size: Size, dilation: int) -> Size:
     """The length of so many elements that lie `dilation` apart."""
-    return size if size == 0 else (size - 1) * dilation + 1
+    return size + greatest(size - 1, 0) * (dilation - 1)
 
 
 def index_type(size: Size) -> ir.Type:
-    """The narrower of i32 and i64 that can count to a size. Some devices have no i64."""
-    return ir.i32 if size < 2**31 else ir.i64
+    """The narrower of i32 and i64 that can count to a size. Some devices have no i64.
+
+    A formula is required to fit in i32, as any symbolic axis is.
+    """
+    if isinstance(size, Symbolic):
+        require(MOST_SIZE - size, f"a size of {{0}} is above the limit of {MOST_SIZE}", size)
+        return ir.i32
+    return ir.i32 if size <= MOST_SIZE else ir.i64
 
 
 class Window(NamedTuple):
@@ -55,11 +63,19 @@ class Window(NamedTuple):
 
     def places(self, length: Size) -> Size:
         """In how many places the window fits along an axis."""
+        return greatest(self._signed_places(length), 0)
+
+    def _signed_places(self, length: Size) -> Size:
         return (length + sum(self.padding) - self.span) // self.stride + 1
 
     def fitted(self, length: Size, places: Size) -> "Window":
         """The window with just the high padding that gives it so many places."""
         low = self.padding[0]
         high = (places - 1) * self.stride + self.span - low - length
+        if isinstance(high, Symbolic):  # Less than a stride more changes nothing, so try numbers.
+            for number in sorted(range(typical(high), typical(high) + self.stride), key=abs):
+                window = self._replace(padding=(low, number))
+                if places in (window.places(length), window._signed_places(length)):
+                    return window
         # To crop less than a stride would change nothing, and cost a copy.
         return self._replace(padding=(low, 0 if -high // self.stride == 0 else high))

@@ -15,7 +15,7 @@ In that core:
 """
 
 from terrazzo import ir
-from terrazzo.dialects import chlo
+from terrazzo.dialects import chlo, sizes
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import ORDINARY
 from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
@@ -67,7 +67,7 @@ _RULES = RuleSet(
 )
 
 CORE = (
-    *(hlo.Elementwise, hlo.Constant, hlo.Iota),
+    *(hlo.Elementwise, hlo.Constant, hlo.Iota, sizes.Value, sizes.Measure),
     *(hlo.BroadcastInDim, hlo.Concatenate, hlo.Pad, hlo.Reshape, hlo.Reverse, hlo.Slice),
     *(hlo.Transpose, hlo.DynamicSlice, hlo.DynamicUpdateSlice, hlo.Gather, hlo.Scatter),
     *(hlo.Convolution, hlo.DotGeneral, hlo.Reduce, hlo.ReduceWindow),
