@@ -22,17 +22,43 @@ ARGUMENT, RESULT = "arg", "result"
 # square root are correctly rounded. Where it is left false, the shader corrects them.
 ROUNDS_CORRECTLY = 0
 
+# A number that is not negative, or text such as "b * 768 + floordiv(h + 1, 2)" over the symbols of
+# the signature, with `+`, `-`, `*`, `floordiv`, `min` and `max`.
+Formula = int | str
+
 
 @dataclass(frozen=True)
 class ArrayType:
     """A row-major array. A boolean takes one byte, which is 0 or 1."""
 
-    shape: tuple[int, ...]
+    shape: tuple[Formula, ...]
     dtype: str  # NumPy's name for it.
     name: str = field(default="", compare=False)  # In a signature. It is no part of the type.
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+@dataclass(frozen=True)
+class SizeSymbol:
+    """A size from `low` to `high`, which each call finds in the shapes of its arguments.
+
+    One that is measured comes from the data instead, and its bound may have the earlier symbols.
+    """
+
+    name: str
+    low: int
+    high: Formula
+    is_measured: bool = False
+
+
+@dataclass(frozen=True)
+class SizeRequirement:
+    """A call fails if `margin` is negative. In the message, `{0}` is the first of `shown`."""
+
+    margin: Formula
+    message: str
+    shown: tuple[Formula, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +72,8 @@ class Signature:
     results: tuple[ArrayType, ...]
     # What may be wrong with the data. The code sets a flag for each, which makes the call fail.
     checks: tuple[str, ...] = ()
+    symbols: tuple[SizeSymbol, ...] = ()  # The measured ones are last, in the order of the plan.
+    requirements: tuple[SizeRequirement, ...] = ()
 
     def __post_init__(self) -> None:
         for side, prefix in ("arguments", ARGUMENT), ("results", RESULT):

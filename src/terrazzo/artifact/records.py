@@ -41,6 +41,8 @@ def from_json(data: Any, expected: Any, blobs: list[bytes], depth: int = 0) -> A
         kinds = parts[:1] * len(data) if parts[-1] is ... else parts
         if len(kinds) == len(data):
             return tuple([from_json(*pair, blobs, depth) for pair in zip(data, kinds, strict=True)])
+    elif origin is UnionType and type(data) in parts:
+        return from_json(data, type(data), blobs)
     elif expected is bytes and type(data) is int and 0 <= data < len(blobs):
         return blobs[data]
     elif origin is Literal and data in parts:

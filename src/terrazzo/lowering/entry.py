@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from terrazzo import ir
-from terrazzo.artifact import ArrayType, Signature
+from terrazzo.artifact import ArrayType, Signature, SizeRequirement, SizeSymbol
 from terrazzo.artifact.code import ARGUMENT, RESULT, unique_names
+from terrazzo.artifact.formulas import as_formula
+from terrazzo.artifact.sizes import SizeRules
 from terrazzo.dialects import func, sizes
 from terrazzo.ir.elements import bytes_for
 from terrazzo.support import Error, plural
 from terrazzo.support.limits import MOST_TENSOR_BYTES
+from terrazzo.support.sizes import Size, Symbol, Symbolic, symbols_in
 
 ENTRY = "main"
 # Once a pass has changed the types of the arguments and results, this attribute remembers them.
@@ -126,22 +129,66 @@ def _result_name(attributes: ir.DictAttr) -> str:
 
 
 def signature_of(function: func.Func) -> Signature:
-    """The arrays that a caller passes and gets."""
+    """The arrays that a caller passes and gets, and what must hold of their sizes."""
 
     def array_type(type: ir.Type, name: str) -> ArrayType:
-        if not isinstance(type, ir.TensorType) or not type.is_static:
-            raise function.error(f"needs static tensors in its signature, but has {type}")
+        if not isinstance(type, ir.TensorType) or not type.is_sized:
+            raise function.error(f"needs tensors of known sizes in its signature, but has {type}")
         try:
-            return ArrayType(type.shape, ir.dtype_of(type.element).name, name)
+            return ArrayType(
+                tuple(map(as_formula, type.shape)), ir.dtype_of(type.element).name, name
+            )
         except Error as error:
             raise function.error(f"has {type} in its signature: {error}") from None
 
     type, names = _declared_type(function), names_of(function)
-    return Signature(
+    signature = Signature(
         tuple(map(array_type, type.inputs, names.arguments)),
         tuple(map(array_type, type.results, names.results)),  # The flags have no names.
         tuple(_checks_of(function)),
+        _symbols_of(function),
+        tuple(
+            SizeRequirement(as_formula(r.margin), r.message, tuple(map(as_formula, r.shown)))
+            for r in sizes.requirements_of(function)
+        ),
     )
+    if signature.symbols:
+        try:
+            SizeRules(signature)
+        except Error as error:
+            raise function.error(f"cannot be called: {error}") from None
+    return signature
+
+
+def _symbols_of(function: func.Func) -> tuple[SizeSymbol, ...]:
+    """Those of the arguments come first, and the measured ones last."""
+    measured: list[Symbol] = []
+    for op in function.body:
+        if isinstance(op, sizes.Measure):
+            if op.symbol in measured:
+                raise op.error(f"measures '{op.symbol.name}' a second time")
+            measured.append(op.symbol)
+    found: dict[str, Symbol] = {}
+    for size, op in _sizes_in(function):
+        for each in symbols_in(size, *(each.high for each in symbols_in(size))):
+            if found.setdefault(each.name, each) != each:
+                raise op.error(f"has the size {each}, which is elsewhere {found[each.name]}")
+    ordered = [*(each for each in found.values() if each not in measured), *measured]
+    return tuple(SizeSymbol(s.name, s.low, as_formula(s.high), s in measured) for s in ordered)
+
+
+def _sizes_in(function: func.Func) -> Iterator[tuple[Size, ir.Operation]]:
+    """The sizes of the symbolic types and attributes, each with an op that has it."""
+    declared, seen = _declared_type(function), set()
+    for op in function.walk():
+        own = (*declared.inputs, *declared.results) if op is function else ir.types_of(op.results)
+        for item in (*own, *op.attributes.values()):
+            if isinstance(item, ir.TensorType | ir.SizesAttr) and item not in seen:
+                seen.add(item)
+                listed = item.sizes if isinstance(item, ir.SizesAttr) else item.shape
+                yield from ((size, op) for size in listed if isinstance(size, Symbolic))
+    for each in sizes.requirements_of(function):
+        yield from ((size, function) for size in (each.margin, *each.shown))
 
 
 def check_sizes(root: ir.Operation) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -29,7 +30,7 @@ class Home(Protocol):
 
 
 class Layout(NamedTuple):
-    """An `ArrayType` in NumPy's terms."""
+    """A static `ArrayType` in NumPy's terms."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -41,7 +42,8 @@ class Layout(NamedTuple):
         """Equal types mostly get the very same layout, which makes checking arguments quick."""
         check_rank(len(array_type.shape))
         dtype = _dtype_named(array_type.dtype)
-        return Layout(array_type.shape, dtype, math.prod(array_type.shape) * dtype.itemsize)
+        shape = tuple(map(operator.index, array_type.shape))  # type: ignore[arg-type]
+        return Layout(shape, dtype, math.prod(shape) * dtype.itemsize)
 
     def view(self, data: Bytes) -> NDArray[Any]:
         return data.view(self.dtype).reshape(self.shape)

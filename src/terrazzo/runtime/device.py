@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from terrazzo.artifact import Code, Target
+from terrazzo.artifact.sizes import SizeRules
 from terrazzo.runtime.array import Array, Layout, as_numbers, row_major_bytes, type_of
+from terrazzo.runtime.calls import Bind
 from terrazzo.runtime.memory import Buffer, Memory
-from terrazzo.runtime.program import Program, Run
+from terrazzo.runtime.program import Program
 from terrazzo.support import Error
 from terrazzo.support.diagnostics import out_of_memory
 
@@ -23,15 +25,16 @@ class Device:
 
     def load(self, code: Code) -> Program:
         """The constants may be a model's weights, so only the device keeps them."""
+        rules = SizeRules(code.signature)
         constants = self.memory.store(np.frombuffer(code.constants, np.uint8))
-        run, rest = self._prepare(code, constants), replace(code, constants=b"")
+        bind, rest = self._prepare(code, rules, constants), replace(code, constants=b"")
 
         def whole_code() -> Code:
             return replace(rest, constants=self.memory.read(constants).tobytes())
 
-        return Program(self, code.signature, run, whole_code)
+        return Program(self, rules, bind, whole_code)
 
-    def _prepare(self, code: Code, constants: Buffer) -> Run:
+    def _prepare(self, code: Code, rules: SizeRules, constants: Buffer) -> Bind:
         raise Error(f"the device {self.name} cannot run code compiled for {code.target.kind}")
 
     def store(self, value: object) -> Array:

@@ -40,9 +40,9 @@ class HostMemory(Memory):
             raise Error(f"out of memory: cannot allocate {size:,} bytes") from None
         return HostBlock(padded[-padded.ctypes.data % ALIGNMENT :][:size])
 
-    def allocate(self, size: int) -> Buffer:
+    def allocate(self, size: int, room: int = 0) -> Buffer:
         if size > SMALL_BYTES:
-            return super().allocate(size)
+            return Memory.allocate(self, size, room)
         block = _SMALL_BLOCKS[size // ALIGNMENT]()
         return Buffer(block, (ctypes.addressof(block) + ALIGNMENT - 1) & -ALIGNMENT, size)
 

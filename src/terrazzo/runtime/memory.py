@@ -24,6 +24,15 @@ SPARE_OVERHEAD = 4096
 LARGE_BYTES = 1 << 26  # Only so large a block is worth counting the others for.
 
 
+def size_class(size: int) -> int:
+    """The bytes of a block for a size that varies between calls, so that near sizes share spares.
+
+    It wastes at most a third of a block, or a ninth of a large one.
+    """
+    step = 1 << max(size.bit_length() - (2 if size < LARGE_BYTES else 4), 0)
+    return -(-size // step) * step
+
+
 class Block(Protocol):
     """Bytes on a device, which are freed when this object dies."""
 
@@ -91,9 +100,9 @@ class Spares:
         with self._lock:
             return self._pop(size) if size in self._by_size else None
 
-    def lend(self, block: Block) -> Buffer:
+    def lend(self, block: Block, size: int) -> Buffer:
         """When the buffer's last user lets go, the block comes back."""
-        buffer = Buffer(block, block.address, block.size)
+        buffer = Buffer(block, block.address, size)
         on_death(buffer, self.keep, block)
         self.lent[weakref.ref(buffer, self.lent.pop)] = block.size  # No signal can strike in C.
         return buffer
@@ -130,9 +139,10 @@ class Memory(ABC):
         self.capacity = capacity
         self.spares = Spares(spare_limit)
 
-    def allocate(self, size: int) -> Buffer:
-        """A buffer with any contents, which may be reused after its release."""
-        return self.spares.lend(self.spares.take(size) or self._find_room(size))
+    def allocate(self, size: int, room: int = 0) -> Buffer:
+        """A buffer with any contents. Its block, which may have more `room`, may be reused."""
+        room = room or size
+        return self.spares.lend(self.spares.take(room) or self._find_room(room), size)
 
     def store(self, data: Bytes) -> Buffer:
         """A copy that is meant to stay, and so is not worth reusing."""

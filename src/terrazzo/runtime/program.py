@@ -4,38 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from terrazzo.artifact import Code, Signature
+from terrazzo.artifact import Code
 from terrazzo.artifact.file import parts_of
+from terrazzo.artifact.sizes import SizeRules
 from terrazzo.runtime.array import Array, Home, Layout, as_numbers, row_major, type_of
-from terrazzo.runtime.memory import Buffer
+from terrazzo.runtime.calls import Bind, Call, Calls, WrongRank, output_layouts
+from terrazzo.runtime.memory import SPARE_OVERHEAD, Buffer
 from terrazzo.support import Error, listed, plural
 from terrazzo.support.diagnostics import out_of_memory
 from terrazzo.support.files import FilePath, writing
-
-# Fills the buffers of the results (its second list) from those of the arguments.
-Run = Callable[[list[Buffer], list[Buffer]], None]
 
 
 class Program:
     """Call it with arrays to get a tuple of arrays. Several threads may do so at once."""
 
     def __init__(
-        self, device: Home, signature: Signature, run: Run, code: Callable[[], Code] | None = None
+        self, device: Home, rules: SizeRules, bind: Bind, code: Callable[[], Code] | None = None
     ) -> None:
-        self.signature = signature
+        self.signature = signature = rules.signature
         self._device = device
-        self._run = run
         self._code = code
         self._make_array = partial(Array, device)
-        self._arguments = [Layout.of(argument) for argument in signature.arguments]
         self._positions = {argument.name: i for i, argument in enumerate(signature.arguments)}
         self._expectations = [f"expected {argument}" for argument in signature.arguments]
-        self._results = [Layout.of(output) for output in signature.outputs]
-        device.memory.spares.keep_for(self, [layout.nbytes for layout in self._results])
+        calls = Calls(rules, device.memory, bind)
+        self._symbolic, self._call_at = calls.positions, calls.remembering()
+        self._measures = bool(rules.measured)
+        self._only_call = None if signature.symbols or signature.requirements else calls.at()
 
     @property
     def device(self) -> str:
@@ -44,8 +44,48 @@ class Program:
     def __call__(self, /, *arrays: object, **by_name: object) -> tuple[Array, ...]:
         if by_name:
             arrays = self._in_order(arrays, by_name)
-        outputs = tuple(map(self._make_array, self._results, self._launch(arrays, by_name)))
+        call = self._only_call or self._call_for(arrays, by_name)
+        if self._measures:
+            outputs = self._launch_measuring(call, arrays, by_name)
+        else:
+            outputs = tuple(
+                map(self._make_array, call.outputs, self._launch(arrays, by_name, call))
+            )
         return self._checked(outputs) if self.signature.checks else outputs
+
+    def _call_for(self, arrays: Sequence[Any], keywords: Container[str]) -> Call:
+        """Looks the shapes up as they are. Only if that fails does it ask what the values are."""
+        shapes = []
+        try:
+            for position in self._symbolic:
+                shapes.append(arrays[position].shape)
+            return self._call_at(*shapes)
+        except (AttributeError, IndexError, TypeError, WrongRank):
+            if len(arrays) != len(self._expectations):
+                raise Error(self._describe_wrong_count(len(arrays))) from None
+        return self._call_at(*[self._shape_of(n, arrays[n], keywords) for n in self._symbolic])
+
+    def _shape_of(self, index: int, value: object, keywords: Container[str]) -> tuple[int, ...]:
+        array = self._as_array(index, value, keywords)
+        if len(array.shape) != len(self.signature.arguments[index].shape):
+            raise self._mismatch(index, value, array, keywords)
+        return array.shape
+
+    def _launch_measuring(
+        self, call: Call, arrays: Sequence[object], keywords: Container[str]
+    ) -> tuple[Array, ...]:
+        sizes = call.sizes.copy()
+        own = Call(sizes, call.arguments, [], call.rooms, partial(call.run, sizes=sizes))
+        buffers = self._launch(arrays, keywords, own)
+        return tuple(map(self._prefix, output_layouts(sizes), buffers))
+
+    def _prefix(self, layout: Layout, buffer: Buffer) -> Array:
+        """The first bytes of a buffer as an array. A small part is copied, to free the rest."""
+        memory, room = self._device.memory, buffer.size
+        buffer.size = layout.nbytes
+        if room > max(4 * layout.nbytes, SPARE_OVERHEAD):
+            buffer = memory.store(memory.read(buffer))
+        return self._make_array(layout, buffer)
 
     def _in_order(
         self, arrays: tuple[object, ...], by_name: Mapping[str, object]
@@ -71,9 +111,12 @@ class Program:
                 raise Error(message)
         return outputs[:count]
 
-    def _launch(self, arrays: Sequence[object], keywords: Container[str] = ()) -> list[Buffer]:
+    def _launch(
+        self, arrays: Sequence[object], keywords: Container[str] = (), call: Call | None = None
+    ) -> list[Buffer]:
         """The buffers of the results. A trivial call spends most of its time here."""
-        device, layouts = self._device, self._arguments
+        call = call or self._only_call or self._call_for(arrays, keywords)
+        device, layouts = self._device, call.arguments
         if len(arrays) != len(layouts):
             raise Error(self._describe_wrong_count(len(arrays)))
         # Plain loops, since a comprehension costs a call of its own in Python 3.11.
@@ -89,10 +132,10 @@ class Program:
                 ):
                     arguments.append(memory.borrow(row_major(array)))
                 else:
-                    arguments.append(self._bring(len(arguments), array, keywords))
-            for layout in self._results:
-                results.append(memory.allocate(layout.nbytes))
-            self._run(arguments, results)
+                    arguments.append(self._bring(len(arguments), layout, array, keywords))
+            for size, room in call.rooms:
+                results.append(memory.allocate(size, room))
+            call.run(arguments, results)
         except MemoryError as error:
             raise out_of_memory(error) from None
         return results
@@ -120,21 +163,33 @@ class Program:
         results = ", ".join(map(str, self.signature.results))
         return f"<Program ({arguments}) -> ({results}) on {self.device}>"
 
-    def _bring(self, index: int, value: object, keywords: Container[str]) -> Buffer:
+    def _bring(self, index: int, layout: Layout, value: object, keywords: Container[str]) -> Buffer:
         """Checks an argument, and puts it where the device can read it."""
-        layout, memory = self._arguments[index], self._device.memory
-        name = self.signature.arguments[index].name
-        label = repr(name) if name in keywords else index
-        expectation = f"argument {label}: {self._expectations[index]}"
-        array = value if isinstance(value, Array) else as_numbers(value, expectation)
+        array, memory = self._as_array(index, value, keywords), self._device.memory
         if array.shape != layout.shape or array.dtype != layout.dtype:
-            origin = f" from a {type(value).__name__}" if isinstance(value, list | tuple) else ""
-            raise Error(f"{expectation}, got {type_of(array)}{origin}")
+            raise self._mismatch(index, value, array, keywords)
         if not isinstance(array, Array):
             return memory.borrow(row_major(array))
         if array._device.memory is memory:
             return array._buffer
         return memory.borrow(array._device.memory.read(array._buffer))
+
+    def _as_array(
+        self, index: int, value: object, keywords: Container[str]
+    ) -> Array | NDArray[Any]:
+        if isinstance(value, Array):
+            return value
+        return as_numbers(value, self._expectation(index, keywords))
+
+    def _expectation(self, index: int, keywords: Container[str]) -> str:
+        name = self.signature.arguments[index].name
+        return f"argument {repr(name) if name in keywords else index}: {self._expectations[index]}"
+
+    def _mismatch(
+        self, index: int, value: object, array: Array | NDArray[Any], keywords: Container[str]
+    ) -> Error:
+        origin = f" from a {type(value).__name__}" if isinstance(value, list | tuple) else ""
+        return Error(f"{self._expectation(index, keywords)}, got {type_of(array)}{origin}")
 
     def _describe_wrong_count(self, count: int) -> str:
         expected = self.signature.arguments

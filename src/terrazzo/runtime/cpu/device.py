@@ -4,13 +4,14 @@ import struct
 from functools import partial
 
 from terrazzo.artifact import ALIGNMENT, CPU_ENTRY, Code, CpuCode, Target
+from terrazzo.artifact.sizes import SizeRules
+from terrazzo.runtime.calls import Bind
 from terrazzo.runtime.cpu.linker import Library
 from terrazzo.runtime.cpu.pool import THREAD_LIMIT, Pool, check_platform
 from terrazzo.runtime.cpu.target import architecture_of, host_target, system_of
 from terrazzo.runtime.device import Device
 from terrazzo.runtime.host import HOST_MEMORY
 from terrazzo.runtime.memory import Buffer
-from terrazzo.runtime.program import Run
 from terrazzo.support import Error, plural
 from terrazzo.support.forking import COMPILER_LOCK
 from terrazzo.support.numbers import round_up
@@ -26,14 +27,15 @@ class CpuDevice(Device):
         super().__init__("cpu", f"{target.model}, {cores}, {bits}-bit vectors", target, HOST_MEMORY)
         self._pool: Pool | None = None
 
-    def _prepare(self, code: Code, constants: Buffer) -> Run:
+    def _prepare(self, code: Code, rules: SizeRules, constants: Buffer) -> Bind:
         if not isinstance(code, CpuCode):
-            return super()._prepare(code, constants)
+            return super()._prepare(code, rules, constants)
         self._check_target(code.target)
         if self._pool is None:
             with COMPILER_LOCK:
                 self._pool = self._pool or Pool(self.target)
-        return Executable(code, constants, self._pool).run
+        run = Executable(code, constants, self._pool).run
+        return lambda sizes: run
 
     def _check_target(self, wanted: Target) -> None:
         if any(part(wanted) != part(self.target) for part in (architecture_of, system_of)):

@@ -1,9 +1,10 @@
 """A Vulkan device."""
 
 from terrazzo.artifact import Code, VulkanCode
+from terrazzo.artifact.sizes import SizeRules
+from terrazzo.runtime.calls import Bind
 from terrazzo.runtime.device import Device
 from terrazzo.runtime.memory import Buffer
-from terrazzo.runtime.program import Run
 from terrazzo.runtime.vulkan.adapter import Adapter, find_adapters
 from terrazzo.runtime.vulkan.checks import check_code
 from terrazzo.runtime.vulkan.driver import Driver
@@ -28,11 +29,12 @@ class VulkanDevice(Device):
         memory = MappedMemory(self.driver) if mapped else StagedMemory(self.driver)
         super().__init__(name, adapter.description, adapter.target(), memory)
 
-    def _prepare(self, code: Code, constants: Buffer) -> Run:
+    def _prepare(self, code: Code, rules: SizeRules, constants: Buffer) -> Bind:
         if not isinstance(code, VulkanCode):
-            return super()._prepare(code, constants)
+            return super()._prepare(code, rules, constants)
         check_code(code, self.driver.adapter)
-        return Executable(code, constants, self.driver, self.memory).run
+        run = Executable(code, constants, self.driver, self.memory).run
+        return lambda sizes: run
 
 
 def named_adapters() -> dict[str, Adapter]:

@@ -60,7 +60,7 @@ class MappedMemory(VulkanMemory):
         self._driver.check_usable()
         block = buffer.block
         address = block.chunk.host_address + block.offset
-        return np.asarray(Mapping(address, block.size, buffer, writable=writable))
+        return np.asarray(Mapping(address, buffer.size, buffer, writable=writable))
 
 
 class StagedMemory(VulkanMemory):
@@ -88,7 +88,7 @@ class StagedMemory(VulkanMemory):
     def read(self, buffer: Buffer) -> Bytes:
         self._driver.check_usable()
         try:
-            data = np.empty(buffer.block.size, np.uint8)
+            data = np.empty(buffer.size, np.uint8)
         except MemoryError as error:
             raise out_of_memory(error) from None
         for start in range(0, data.size, self._window.size):
