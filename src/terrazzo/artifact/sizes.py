@@ -38,7 +38,7 @@ class Axis(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """The axis is `slope * symbol + rest`, where both have only the symbols of earlier solutions."""
+    """The axis is `slope * symbol + rest`, where both have only symbols solved earlier."""
 
     symbol: Symbol
     axis: Axis

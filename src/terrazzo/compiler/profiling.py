@@ -11,6 +11,7 @@ from terrazzo.dialects import builtin, func, tile
 from terrazzo.lowering.entry import ENTRY, SIGNATURE
 from terrazzo.passes.target import attach_target
 from terrazzo.runtime import to_device
+from terrazzo.runtime.array import Layout
 from terrazzo.tiling.copies import insert_copies
 from terrazzo.tiling.scheduling import choose_schedules
 
@@ -29,7 +30,7 @@ def time_kernel(kernel: tile.Kernel, work: int, target: Target, device: str) -> 
     random = np.random.default_rng(0)
     inputs = [
         to_device(random.uniform(0.5, 1.5, type.shape).astype(type.dtype), device)
-        for type in program.signature.arguments
+        for type in map(Layout.of, program.signature.arguments)
     ]
     times = []
     for _ in range(TIMED_CALLS):

@@ -161,4 +161,4 @@ def _header(signature: Signature, target: Target, name: str) -> str:
 
 
 def _length(type: ArrayType) -> int:
-    return math.prod(type.shape) * (2 if type.dtype.startswith("complex") else 1)
+    return math.prod(map(int, type.shape)) * (2 if type.dtype.startswith("complex") else 1)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from terrazzo.artifact import ArrayType
 from terrazzo.cli.run.arrays import fits, format_of, read_arrays
 from terrazzo.cli.run.ordering import Places, place_arrays
+from terrazzo.runtime.array import Layout
 from terrazzo.support import Error, plural
 
 # Random integers stay below this, so that they can serve as indices, labels and counts.
@@ -68,13 +69,13 @@ def _wrong_count(types: Sequence[ArrayType], count: int) -> str:
 
 def random_array(type: ArrayType, rng: np.random.Generator) -> NDArray[Any]:
     """Values under which a typical model stays finite and well conditioned."""
-    dtype = np.dtype(type.dtype)
+    shape, dtype, _ = Layout.of(type)
     if dtype.kind in "biu":
         limit = 2 if dtype.kind == "b" else INTEGER_LIMIT
-        return np.asarray(rng.integers(limit, size=type.shape), dtype)
-    values = _random_floats(type.shape, rng)
+        return np.asarray(rng.integers(limit, size=shape), dtype)
+    values = _random_floats(shape, rng)
     if dtype.kind == "c":
-        values = values + 1j * _random_floats(type.shape, rng)
+        values = values + 1j * _random_floats(shape, rng)
     return np.asarray(values, dtype)
 
 
