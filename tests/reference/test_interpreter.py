@@ -137,7 +137,7 @@ def test_refusals_come_at_once_and_name_their_line(body, message):
     [
         ("module {}", "has no function @main"),
         ("func.func private @main()", "needs @main to have a body"),
-        ("func.func @main(%x: tensor<?xf32>) { return }", "statically shaped"),
+        ("func.func @main(%x: tensor<*xf32>) { return }", "which is not a tensor of"),
     ],
 )
 def test_a_module_needs_a_main_that_can_run(text, message):

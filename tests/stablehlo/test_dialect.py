@@ -64,7 +64,7 @@ FAULTS = [
     ("select", "%p, %x, %x : tensor<i1>", "%x, %x, %x : tensor<2xf32>", "tensor of booleans"),
     ("clamp", "%s, %x, %x : (tensor<f32>", "%p, %x, %x : (tensor<i1>", "'min' to hold f32"),
     ("convert", "2xbf16", "3xbf16", "to have shape [2]"),
-    ("convert", "2xbf16", "?xbf16", "statically shaped"),
+    ("convert", "2xbf16", "?x?xbf16", "to have shape"),
     ("bitcast_convert", "tensor<f16>", "tensor<f32>", "cannot read the bits"),
     ("reduce_precision", "e5m10", "e0m10", "'exponent_bits' to be at least 1"),
     ("reduce_precision", "e5m10", "half", "expected a format such as e5m10"),

@@ -97,7 +97,10 @@ class Layout:
         bindings: Bindings = {}
         for field in self._typed:
             for value in field.values(op):
-                if not field.constraint.accepts(value.type, bindings):
+                if field.constraint.accepts(value.type, bindings):
+                    continue
+                inferred = field.constraint.infer(bindings)
+                if inferred is None or not op.tolerates(value.type, inferred):
                     wanted = field.constraint.describe(bindings)
                     raise op.error(f"needs '{field.name}' to be {wanted}, but it is {value.type}")
         for region in self.regions:

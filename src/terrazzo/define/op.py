@@ -69,6 +69,10 @@ class Op(Declared):
     def check_declaration(self) -> None:
         self.layout.check(self)
 
+    def tolerates(self, found: ir.Type, declared: ir.Type) -> bool:
+        """Whether a type may stand where the declaration asks for another."""
+        return False
+
     def has_custom_form(self) -> bool:
         return self.syntax is not None or type(self).print is not Op.print
 

@@ -17,6 +17,11 @@ from terrazzo.dialects.stablehlo.base import (
     tensor_of,
 )
 from terrazzo.dialects.stablehlo.calls import CustomCall
+from terrazzo.dialects.stablehlo.claims import (
+    equal,
+    ordered,
+    same_shape,
+)
 from terrazzo.dialects.stablehlo.contractions import Contraction
 from terrazzo.dialects.stablehlo.elementwise import INEXACT, NUMBER, Binary, Elementwise, Unary
 from terrazzo.text import Parser, Printer
@@ -31,15 +36,15 @@ class TopK(Checked, name="chlo.top_k", traits=(ir.Trait.PURE,)):
     """
 
     operand = Operand(tensor_of(BOOLEAN | INTEGER | FLOAT))
-    k = Attr(kinds.I64)
+    k = Attr(kinds.SIZE)
     values = Result(TENSOR)
     indices = Result(TENSOR)
     syntax = """`(` $operand `,` `k` `=` $k `)` attr-dict
         `:` type($operand) `->` `(` type($values) `,` type($indices) `)`"""
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand = self.operand.shaped
-        if not operand.rank or not 0 <= self.k <= operand.shape[-1]:
+        if not operand.rank or not ordered(0, self.k, operand.shape[-1]):
             raise self.error(f"cannot take {self.k} from each row of {operand}")
         values = operand.with_shape((*operand.shape[:-1], self.k))
         self.check_types("its results", self.results, [values, values.with_element(ir.i32)])
@@ -90,8 +95,8 @@ class RaggedDot(Contraction, name="chlo.ragged_dot"):
         order = batch + (summed if ragged in summed else free)
         return order[: order.index(ragged)] if self.group_sizes.shaped.rank > 1 else ()
 
-    def verify(self) -> None:
-        super().verify()
+    def verify_sized(self) -> None:
+        super().verify_sized()
         numbers, lhs = self.ragged_dot_dimension_numbers, self.lhs.shaped
         grouped, count = numbers.rhs_group_dimensions, self.group_sizes.shaped.shape[-1:] or (1,)
         shape = self.product_shape(self.dot_dimension_numbers, grouped)
@@ -101,7 +106,9 @@ class RaggedDot(Contraction, name="chlo.ragged_dot"):
         self.check_shape("'group_sizes'", self.group_sizes, sizes)
         is_summed = self.ragged_axis in numbers.lhs_contracting_dimensions
         is_free = not is_summed and self.ragged_axis not in numbers.lhs_batching_dimensions
-        if sizes_at(self.rhs.shaped.shape, grouped) != (wanted := count if is_free else ()):
+        if not same_shape(
+            sizes_at(self.rhs.shaped.shape, grouped), wanted := count if is_free else ()
+        ):
             raise self.error(f"needs the sizes {list(wanted)} at 'rhs_group_dimensions'")
         self.check_shape("its result", self.result, count + shape if is_summed else shape)
 
@@ -131,15 +138,16 @@ class Scan(Checked, name="chlo.scan", traits=(ir.Trait.RECURSIVE_EFFECTS,)):
         sizes = (value.shaped.shape[self.dimension] for value in (*self.inputs, *self.outputs))
         return next(sizes, self.scan_dim_size or 0)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         carried, axis = ir.types_of(self.inits), self.dimension
         self.check_types("its last results", self.results[len(self.outputs) :], carried)
         for value in (*self.inputs, *self.outputs):
             self.check_dimensions("'dimension'", [axis], value.shaped.rank)
-            if value.shaped.shape[axis] != self.length:
+            if not equal(value.shaped.shape[axis], self.length):
                 raise self.error(f"scans {self.length} slices, but has a {value.type}")
-        if self.scan_dim_size not in (None, self.length) or self.length < 0:
-            raise self.error(f"cannot have a 'scan_dim_size' of {self.scan_dim_size}")
+        given = self.scan_dim_size
+        if given is not None and (given < 0 or not equal(given, self.length)):
+            raise self.error(f"cannot have a 'scan_dim_size' of {given}")
         inputs, outputs = (tuple(map(self.slice_type, vs)) for vs in (self.inputs, self.outputs))
         self.check_region(
             "its body", self.body, ir.FunctionType(inputs + carried, outputs + carried)

@@ -2,6 +2,7 @@
 
 import os
 import time
+import traceback
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -9,6 +10,7 @@ from typing import TypeVar
 from terrazzo import ir
 from terrazzo.support import Error
 from terrazzo.support.collector import collector_paused
+from terrazzo.support.sizes import Undecided
 
 PassFunction = TypeVar("PassFunction", bound=Callable[..., None])
 REGISTERED: dict[str, Callable[..., None]] = {}  # The passes of users, by name.
@@ -23,7 +25,19 @@ class Pass:
     options: Mapping[str, object] = field(default_factory=dict)
 
     def __call__(self, module: ir.Operation, **options: object) -> None:
-        self.function(module, **{**self.options, **options})
+        try:
+            self.function(module, **{**self.options, **options})
+        except Undecided as error:
+            raise _op_at_work(error, module).blamed_for(error) from None
+
+
+def _op_at_work(error: Error, module: ir.Operation) -> ir.Operation:
+    """Arithmetic on sizes knows of no op, so this is the last that its callers had in hand."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        for held in frame.f_locals.values():
+            if isinstance(held, ir.Operation) and held.location:
+                return held
+    return module
 
 
 def register_pass(function: PassFunction) -> PassFunction:

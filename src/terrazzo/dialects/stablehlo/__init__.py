@@ -1,4 +1,4 @@
-"""StableHLO: programs on whole tensors of static shape."""
+"""StableHLO: programs on whole tensors."""
 
 from terrazzo.dialects.stablehlo import build, canonical, folds  # noqa: F401 (they add rules)
 from terrazzo.dialects.stablehlo.attributes import (
@@ -32,6 +32,7 @@ from terrazzo.dialects.stablehlo.dynamic import (
     DynamicReshape,
     GetDimensionSize,
     RealDynamicSlice,
+    SetDimensionSize,
 )
 from terrazzo.dialects.stablehlo.elementwise import (
     Abs,
@@ -223,6 +224,7 @@ __all__ = [
     "ScatterDimensionNumbers",
     "Select",
     "SelectAndScatter",
+    "SetDimensionSize",
     "ShiftLeft",
     "ShiftRightArithmetic",
     "ShiftRightLogical",

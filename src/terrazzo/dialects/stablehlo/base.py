@@ -1,12 +1,26 @@
 """What StableHLO's ops share: their types, their checks and the usual custom form."""
 
+import itertools
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Self
 
 from terrazzo import ir
 from terrazzo.define import Constraint, Op, TypeVariable, kinds
 from terrazzo.dialects.stablehlo.attributes import Dimensions
-from terrazzo.support.sizes import is_below
+from terrazzo.dialects.stablehlo.claims import (
+    Claims,
+    equal,
+    has_known_encoding,
+    has_open_types,
+    ordered,
+    same_shape,
+    same_type,
+    same_types,
+    with_sizes,
+)
+from terrazzo.support import Error
+from terrazzo.support.sizes import Size, symbol
 from terrazzo.text import Parser, Printer
 
 Shape = tuple[int, ...]
@@ -46,10 +60,10 @@ ORDINARY = Constraint(
 
 def tensor_of(elements: Constraint) -> Constraint:
     def test(type: ir.Type) -> bool:
-        is_plain = isinstance(type, ir.TensorType) and type.is_sized and type.encoding is None
+        is_plain = isinstance(type, ir.TensorType) and has_known_encoding(type)
         return is_plain and elements.test(ir.element_of(type))
 
-    return Constraint(f"a statically shaped tensor of {elements.description}", test)
+    return Constraint(f"a tensor of {elements.description}", test)
 
 
 def scalar_of(elements: Constraint) -> Constraint:
@@ -102,8 +116,24 @@ def sizes_at(shape: Shape, dimensions: Iterable[int]) -> Shape:
 class Checked(Op):
     """An op with the checks that verifiers are made of. `what` names a part in their errors."""
 
+    def tolerates(self, found: ir.Type, declared: ir.Type) -> bool:
+        return same_type(found, declared)
+
+    def verify(self) -> None:
+        if not has_open_types(self):
+            self.verify_sized()
+            return
+        try:
+            with Claims():
+                _with_unknowns(self).verify_sized()
+        except Error as error:
+            raise Error(_UNKNOWN.sub("?", _FORMULAS.sub("", error.message))) from None
+
+    def verify_sized(self) -> None:
+        """The op's own rules, which see no `?`. They compare sizes by means of `claims`."""
+
     def check_length(self, what: str, items: Sequence[object], length: int) -> None:
-        if len(items) != length:
+        if not equal(len(items), length):
             raise self.error(f"needs {what} to have length {length}, not {len(items)}")
 
     def check_dimensions(self, what: str, dimensions: Sequence[int], rank: int) -> None:
@@ -115,12 +145,12 @@ class Checked(Op):
                 raise self.error(f"has dimension {dimension} twice in {what}")
 
     def check_at_least(self, what: str, numbers: Sequence[int], least: int) -> None:
-        if any(is_below(number, least) for number in numbers):
+        if not all(ordered(least, number) for number in numbers):
             raise self.error(f"needs {what} to be at least {least}, not {ir.commas(numbers)}")
 
     def check_shape(self, what: str, value: ir.Value, shape: Iterable[int]) -> None:
         shape = tuple(shape)
-        if value.shaped.shape != shape:
+        if not same_shape(value.shaped.shape, shape):
             raise self.error(f"needs {what} to have shape {list(shape)}, but it is {value.type}")
 
     def check_element(self, what: str, value: ir.Value, element: ir.Type) -> None:
@@ -133,7 +163,7 @@ class Checked(Op):
 
     def check_types(self, what: str, values: Sequence[ir.Value], types: Sequence[ir.Type]) -> None:
         found = ir.types_of(values)
-        if found != tuple(types):
+        if not same_types(found, types):
             raise self.error(f"needs {what} to be ({ir.commas(types)}), not ({ir.commas(found)})")
 
     def returned(self, what: str, block: ir.Block) -> tuple[ir.Value, ...]:
@@ -153,6 +183,30 @@ class Checked(Op):
         for value in values:
             self.check_shape(f"each of {what}", value, values[0].shaped.shape)
         return values[0].shaped
+
+
+_UNKNOWN = re.compile(r"\?[0-9]+\{0\.\.\}")
+_FORMULAS = re.compile(r", #sizes\.of<[^>]*\?[^>]*>")
+
+
+def _with_unknowns(op: Checked) -> Checked:
+    """A stand-in for the op, with a symbol of its own for each `?`. Its regions only return."""
+    names = itertools.count()
+
+    def close(size: Size) -> Size:
+        return symbol(f"?{next(names)}", 0) if size == ir.DYNAMIC else size
+
+    def stand_ins(values: Sequence[ir.Value]) -> ir.Block:
+        return ir.Block(with_sizes(value.type, close) for value in values)
+
+    def outline(block: ir.Block) -> ir.Block:
+        copy, end = stand_ins(block.arguments), block.terminator
+        copy.insert(end.create(stand_ins(end.operands).arguments))
+        return copy
+
+    regions = [ir.Region(*map(outline, region.blocks)) for region in op.regions]
+    results = ir.types_of(stand_ins(op.results).arguments)
+    return op.create(stand_ins(op.operands).arguments, results, op.attributes, regions)
 
 
 class UsualForm(Checked):

@@ -23,7 +23,7 @@ class BatchNorm(Checked, traits=(Trait.PURE,)):
     epsilon = Attr(_F32)
     feature_index = Attr(kinds.I64)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand = self.operand.shaped
         self.check_dimensions("'feature_index'", [self.feature_index], operand.rank)
         self.check_shape("'scale'", self.scale, [operand.shape[self.feature_index]])

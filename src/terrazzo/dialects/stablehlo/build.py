@@ -1,15 +1,33 @@
 """What the dialect's own rules build, at the insertion point. All else uses `terrazzo.tensor`."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from numpy.typing import ArrayLike
 
 from terrazzo import ir
+from terrazzo.dialects.stablehlo.claims import (
+    has_open_types,
+)
 from terrazzo.dialects.stablehlo.control import While
-from terrazzo.dialects.stablehlo.shapes import Constant
+from terrazzo.dialects.stablehlo.shapes import BroadcastInDim, Constant
+from terrazzo.rewrite import CANONICAL, m
+from terrazzo.rewrite.rules import RuleFunction
+
+
+def sized_rule(pattern: m.Matcher) -> Callable[[RuleFunction], RuleFunction]:
+    """Adds a canonical rule that skips any op with a `?`, since two of those may differ."""
+    return CANONICAL.rule(pattern.where(lambda root: not has_open_types(root)))
+
+
+def everywhere(number: m.Matcher) -> m.Matcher:
+    """A splat of any shape, as `splat` builds it."""
+    return number | m.op(BroadcastInDim, number)
 
 
 def splat(type: ir.ShapedType, number: ArrayLike) -> ir.Value:
+    """A constant is static, so one of symbolic size is a broadcast."""
+    if type.is_symbolic:
+        return BroadcastInDim(splat(type.with_shape(()), number), (), type).result
     return Constant(ir.DenseElements.of(type, number)).result
 
 

@@ -7,6 +7,11 @@ from terrazzo import ir
 from terrazzo.define import Attr, Body, Op, Operands, Result, Results, kinds
 from terrazzo.dialects import func
 from terrazzo.dialects.stablehlo.base import SIGNATURE, TENSOR, VALUE, Checked, scalar_type
+from terrazzo.dialects.stablehlo.claims import (
+    ordered,
+    same_shape,
+    same_type,
+)
 from terrazzo.dialects.stablehlo.sorting import comparator_type
 from terrazzo.ir import Trait
 from terrazzo.support import Error
@@ -60,7 +65,7 @@ class Map(Checked, name="stablehlo.map", traits=(Trait.RECURSIVE_EFFECTS,)):
     result = Result(TENSOR)
     computation = Body()
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         first = self.check_same_shape("'inputs'", self.inputs)
         if self.dimensions != tuple(range(first.rank)):
             raise self.error(f"needs 'dimensions' to be {list(range(first.rank))}")
@@ -130,9 +135,10 @@ def _is_start(call: CustomCall, axis: int) -> bool:
     ):
         return False
     long, short = call.inputs[0].shaped.shape, call.outputs[0].shaped.shape
-    if not 0 <= axis < len(long) == len(short) or short[axis] > long[axis]:
+    if not 0 <= axis < len(long) == len(short) or not ordered(short[axis], long[axis]):
         return False
-    return short == (*long[:axis], short[axis], *long[axis + 1 :]) and all(
-        input.shaped.shape == long and output.type is input.shaped.with_shape(short)
+    return same_shape(short, (*long[:axis], short[axis], *long[axis + 1 :])) and all(
+        same_shape(input.shaped.shape, long)
+        and same_type(output.type, input.shaped.with_shape(short))
         for input, output in zip(call.inputs, call.outputs, strict=False)
     )

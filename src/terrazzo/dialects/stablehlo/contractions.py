@@ -21,6 +21,10 @@ from terrazzo.dialects.stablehlo.base import (
     other_dimensions,
     sizes_at,
 )
+from terrazzo.dialects.stablehlo.claims import (
+    equal,
+    same_shape,
+)
 from terrazzo.dialects.stablehlo.windows import (
     FLAGS,
     PADDING,
@@ -51,7 +55,7 @@ class Contraction(Checked, traits=(Trait.PURE,)):
     rhs = Operand(TENSOR)
     result: Result  # Each member declares it, after its dimension numbers.
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         is_complex = any(COMPLEX.test(operand.shaped.element) for operand in self.operands)
         if is_complex and not COMPLEX.test(self.result.shaped.element):
             raise self.error("needs a complex result for complex operands")
@@ -71,7 +75,7 @@ class Contraction(Checked, traits=(Trait.PURE,)):
             ("contract", numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions),
         ):
             sizes = list(sizes_at(lhs.shape, left)), list(sizes_at(rhs.shape, right))
-            if sizes[0] != sizes[1]:
+            if not same_shape(*sizes):
                 raise self.error(f"cannot {verb} sizes {sizes[0]} with sizes {sizes[1]}")
         return (
             sizes_at(lhs.shape, numbers.lhs_batching_dimensions)
@@ -87,8 +91,8 @@ class DotGeneral(Contraction, UsualForm, name="stablehlo.dot_general"):
     algorithm = Attr(_ALGORITHM, default=None)
     shown = ("dot_dimension_numbers", "precision_config", "algorithm")
 
-    def verify(self) -> None:
-        super().verify()
+    def verify_sized(self) -> None:
+        super().verify_sized()
         self.check_product(self.dot_dimension_numbers)
 
     @classmethod
@@ -135,8 +139,8 @@ class Dot(Contraction, name="stablehlo.dot"):
     def dot_dimension_numbers(self) -> DotDimensionNumbers:
         return DotDimensionNumbers((), (), (self.lhs.shaped.rank - 1,), (0,))
 
-    def verify(self) -> None:
-        super().verify()
+    def verify_sized(self) -> None:
+        super().verify_sized()
         if any(operand.shaped.rank not in (1, 2) for operand in self.operands):
             raise self.error("needs operands of rank 1 or 2")
         self.check_product(self.dot_dimension_numbers)
@@ -173,8 +177,8 @@ class Convolving(Contraction, Windowed):
     def window_rank(self) -> int:
         return len(self.dimension_numbers.input_spatial_dimensions)
 
-    def verify(self) -> None:
-        super().verify()
+    def verify_sized(self) -> None:
+        super().verify_sized()
         numbers = self.dimension_numbers
         batch, features, *space = self._sizes_in_order("'lhs'", self.lhs, numbers.input_order)
         inputs, outputs, *window = self._sizes_in_order("'rhs'", self.rhs, numbers.kernel_order)
@@ -203,11 +207,11 @@ class Convolving(Contraction, Windowed):
         self.check_at_least("its group counts", counts, 1)
         if min(counts) > 1:
             raise self.error("cannot have both feature groups and batch groups")
-        if batch % self.batch_group_count:
+        if not equal(batch % self.batch_group_count, 0):
             raise self.error(f"cannot split a batch of {batch} into {max(counts)} groups")
-        if outputs % max(counts):
+        if not equal(outputs % max(counts), 0):
             raise self.error(f"cannot split {outputs} output features into {max(counts)} groups")
-        if features != (wanted := inputs * self.feature_group_count):
+        if not equal(features, wanted := inputs * self.feature_group_count):
             raise self.error(f"has a kernel for {wanted} input features, but 'lhs' has {features}")
 
 

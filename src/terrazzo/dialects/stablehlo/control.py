@@ -37,7 +37,7 @@ class While(Checked, name="stablehlo.while", traits=(Trait.RECURSIVE_EFFECTS,)):
     cond = Body()
     body = Body()
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         carried = ir.types_of(self.inputs)
         self.check_types("its results", self.outputs, carried)
         self.check_types("the arguments of 'cond'", self.cond.arguments, carried)
@@ -80,7 +80,7 @@ class While(Checked, name="stablehlo.while", traits=(Trait.RECURSIVE_EFFECTS,)):
 class Conditional(Checked, traits=(Trait.RECURSIVE_EFFECTS,)):
     """Runs one of its regions, and has that region's results."""
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         if not self.regions:
             raise self.error("needs at least 1 branch")
         for position, region in enumerate(self.regions):
@@ -112,7 +112,7 @@ class OptimizationBarrier(Checked, name="stablehlo.optimization_barrier", traits
     inputs = Operands(TENSOR_OR_TOKEN)
     outputs = Results(TENSOR_OR_TOKEN)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         self.check_types("its results", self.outputs, ir.types_of(self.inputs))
 
     @classmethod

@@ -1,6 +1,6 @@
-"""The ops that take sizes as operands. Their types are static here, as every type is.
+"""The ops that take sizes as operands. `infer-sizes` turns them into plain ops where it can.
 
-An operand that only repeats the shape of the result is never read.
+Where the types are static, an operand that only repeats the shape of the result is never read.
 """
 
 from terrazzo import ir
@@ -19,11 +19,13 @@ from terrazzo.dialects.stablehlo.base import (
     sizes_at,
     tensor_of,
 )
+from terrazzo.dialects.stablehlo.claims import ordered, same_shape
 from terrazzo.dialects.stablehlo.contractions import Convolving
 from terrazzo.dialects.stablehlo.elementwise import NUMBER
 from terrazzo.dialects.stablehlo.indexing import check_gather
 from terrazzo.dialects.stablehlo.shapes import check_broadcast, check_reshape
 from terrazzo.ir import Trait
+from terrazzo.support.sizes import least
 
 SIZES = tensor_of(INTEGER)
 
@@ -36,7 +38,7 @@ def _check_vectors(op: Checked, rank: int, *names: str) -> None:
 def check_repeats(op: Checked, name: str, shape: Shape) -> None:
     _check_vectors(op, len(shape), name)
     given = ir.constant_of(getattr(op, name))
-    if isinstance(given, ir.DenseElements) and (sizes := given.array.tolist()) != list(shape):
+    if isinstance(given, ir.DenseElements) and not same_shape(sizes := given.array.tolist(), shape):
         raise op.error(f"needs '{name}' to be {list(shape)}, but it is {sizes}")
 
 
@@ -50,10 +52,28 @@ class GetDimensionSize(Checked, name="stablehlo.get_dimension_size", traits=(Tra
     def size(self) -> int:
         return self.operand.shaped.shape[self.dimension]
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         self.check_dimensions("'dimension'", [self.dimension], self.operand.shaped.rank)
-        if self.size >= 2**31:
+        if not ordered(self.size, 2**31 - 1):
             raise self.error(f"cannot give the size {self.size} as an i32")
+
+
+class SetDimensionSize(Checked, name="stablehlo.set_dimension_size", traits=(Trait.PURE,)):
+    """Keeps the first `size` elements along a dimension. Any that the operand lacks are zero."""
+
+    operand = Operand(TENSOR)
+    size = Operand(scalar_type(ir.i32))
+    dimension = Attr(kinds.I64)
+    result = Result(TENSOR)
+    syntax = f"$operand `,` $size `,` `dim` `=` $dimension {SIGNATURE}"
+
+    def verify_sized(self) -> None:
+        operand, axis = self.operand.shaped, self.dimension
+        self.check_dimensions("'dimension'", [axis], operand.rank)
+        self.check_length("the shape of its result", self.result.shaped.shape, operand.rank)
+        size = self.result.shaped.shape[axis]
+        shape = (*operand.shape[:axis], size, *operand.shape[axis + 1 :])
+        self.check_result(shape, operand.element)
 
 
 class DynamicIota(Checked, name="stablehlo.dynamic_iota", traits=(Trait.PURE,)):
@@ -62,7 +82,7 @@ class DynamicIota(Checked, name="stablehlo.dynamic_iota", traits=(Trait.PURE,)):
     result = Result(tensor_of(NUMBER))
     syntax = f"$output_shape `,` `dim` `=` $iota_dimension {SIGNATURE}"
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         self.check_dimensions("'iota_dimension'", [self.iota_dimension], self.result.shaped.rank)
         check_repeats(self, "output_shape", self.result.shaped.shape)
 
@@ -72,7 +92,7 @@ class DynamicReshape(UsualForm, name="stablehlo.dynamic_reshape", traits=(Trait.
     output_shape = Operand(SIZES)
     result = Result(TENSOR)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         check_reshape(self)
         check_repeats(self, "output_shape", self.result.shaped.shape)
 
@@ -88,7 +108,7 @@ class DynamicBroadcastInDim(
     known_nonexpanding_dimensions = Attr(kinds.I64_ARRAY, default=None)
     syntax = f"$operand `,` $output_dimensions `,` `dims` `=` $broadcast_dimensions {SIGNATURE}"
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         check_broadcast(self, self.broadcast_dimensions)
         check_repeats(self, "output_dimensions", self.result.shaped.shape)
 
@@ -101,7 +121,7 @@ class DynamicPad(UsualForm, name="stablehlo.dynamic_pad", traits=(Trait.PURE,)):
     interior_padding = Operand(SIZES)
     result = Result(TENSOR)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand = self.operand.shaped
         self.check_element("'padding_value'", self.padding_value, operand.element)
         self.check_element("its result", self.result, operand.element)
@@ -119,12 +139,12 @@ class RealDynamicSlice(UsualForm, name="stablehlo.real_dynamic_slice", traits=(T
     strides = Operand(SIZES)
     result = Result(TENSOR)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand, result = self.operand.shaped, self.result.shaped
         self.check_element("its result", self.result, operand.element)
         self.check_length("the shape of its result", result.shape, operand.rank)
         _check_vectors(self, operand.rank, "start_indices", "limit_indices", "strides")
-        if any(size > limit for size, limit in zip(result.shape, operand.shape, strict=True)):
+        if not all(map(ordered, result.shape, operand.shape)):
             raise self.error(f"cannot take {result} out of {operand}")
 
 
@@ -144,9 +164,9 @@ class DynamicGather(Checked, name="stablehlo.dynamic_gather", traits=(Trait.PURE
         spanned = other_dimensions(len(shape), dropped)
         shown = sizes_at(self.result.shaped.shape, numbers.offset_dims)
         window = dict(zip(spanned, shown, strict=False))
-        return tuple(window.get(axis, min(size, 1)) for axis, size in enumerate(shape))
+        return tuple(window.get(axis, least(size, 1)) for axis, size in enumerate(shape))
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         numbers = self.dimension_numbers
         self.check_dimensions("'offset_dims'", numbers.offset_dims, self.result.shaped.rank)
         check_gather(self, numbers, self.slice_sizes)

@@ -29,6 +29,9 @@ from terrazzo.dialects.stablehlo.base import (
     bit_width,
     tensor_of,
 )
+from terrazzo.dialects.stablehlo.claims import (
+    same_shape,
+)
 from terrazzo.ir import Trait
 from terrazzo.text import Parser
 
@@ -58,7 +61,7 @@ class Elementwise(UsualForm, traits=(Trait.PURE,)):
     abbreviates = True
     result: Result  # Each member declares it, after its operands.
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         element = self.operands[-1].shaped.element
         if not self.elements.test(element):
             raise self.error(f"works on {self.elements.description}, not on {element}")
@@ -306,7 +309,7 @@ class Compare(Elementwise, name="stablehlo.compare"):
     syntax = """$comparison_direction `,` $lhs `,` $rhs (`,` $compare_type^)? attr-dict
         `:` functional-type(operands, results)"""
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         suitable = {
             "FLOAT": INEXACT,
             "TOTALORDER": FLOAT,
@@ -326,7 +329,7 @@ class Select(Elementwise, name="stablehlo.select"):
     on_false = Operand(T)
     result = Result(T)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         if self.pred.shaped.rank:
             self.check_shape("'pred'", self.pred, self.result.shaped.shape)
 
@@ -351,7 +354,7 @@ class Clamp(Elementwise, name="stablehlo.clamp"):
     max = Operand(TENSOR)
     result = Result(T)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         for what, bound in (("'min'", self.min), ("'max'", self.max)):
             self.check_element(what, bound, self.operand.shaped.element)
             if bound.shaped.rank:
@@ -364,7 +367,7 @@ class Convert(Elementwise, name="stablehlo.convert"):
     operand = Operand(TENSOR)
     result = Result(TENSOR)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         self.check_shape("its result", self.result, self.operand.shaped.shape)
 
 
@@ -378,13 +381,13 @@ class BitcastConvert(Elementwise, name="stablehlo.bitcast_convert"):
     result = Result(TENSOR)
     abbreviates = False
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         sides = self.operand.shaped, self.result.shaped
         narrow, wide = sorted(sides, key=lambda type: bit_width(type.element))
         pieces = bit_width(wide.element) // bit_width(narrow.element)
         if COMPLEX.test(narrow.element) != COMPLEX.test(wide.element):
             raise self.error("cannot convert between complex and real numbers")
-        if narrow.shape != ((*wide.shape, pieces) if pieces > 1 else wide.shape):
+        if not same_shape(narrow.shape, (*wide.shape, pieces) if pieces > 1 else wide.shape):
             raise self.error(f"cannot read the bits of {sides[0]} as {sides[1]}")
 
 
@@ -396,8 +399,8 @@ class ReducePrecision(Unary, name="stablehlo.reduce_precision"):
     mantissa_bits = Attr(kinds.I32)
     shown = ("exponent_bits", "mantissa_bits")
 
-    def verify(self) -> None:
-        super().verify()
+    def verify_sized(self) -> None:
+        super().verify_sized()
         self.check_at_least("'exponent_bits'", [self.exponent_bits], 1)
         self.check_at_least("'mantissa_bits'", [self.mantissa_bits], 0)
 

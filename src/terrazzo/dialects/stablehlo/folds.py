@@ -10,9 +10,10 @@ from terrazzo import ir
 from terrazzo.dialects.stablehlo import build
 from terrazzo.dialects.stablehlo import elementwise as ops
 from terrazzo.dialects.stablehlo.base import ORDINARY
+from terrazzo.dialects.stablehlo.build import everywhere, sized_rule
 from terrazzo.dialects.stablehlo.indexing import DynamicSlice, Gather
 from terrazzo.dialects.stablehlo.shapes import BroadcastInDim, Reshape, Reverse, Slice, Transpose
-from terrazzo.rewrite import CANONICAL, m
+from terrazzo.rewrite import m
 
 
 def _divide(lhs: int, rhs: int) -> int:
@@ -41,33 +42,43 @@ _BOOLEAN_FOLDS = _INTEGER_FOLDS | {ops.Add: operator.or_}
 
 
 def _number(name: str) -> m.Matcher:
-    return m.constant_int(name) | m.constant_float(name)
+    return everywhere(m.constant_int(name) | m.constant_float(name))
 
 
-@CANONICAL.rule(m.op((BroadcastInDim, Reshape, Transpose, Slice, Reverse, DynamicSlice, Gather)))
+def _splat_of(value: ir.Value) -> ir.DenseElements | None:
+    if isinstance(value.op, BroadcastInDim) and value.shaped.is_symbolic:
+        value = value.op.operand
+    constant = ir.constant_of(value)
+    return constant if isinstance(constant, ir.DenseElements) and constant.is_splat else None
+
+
+@sized_rule(m.op((BroadcastInDim, Reshape, Transpose, Slice, Reverse, DynamicSlice, Gather)))
 def fold_moved_splat(root: ir.Operation) -> ir.Value | None:
-    source = ir.constant_of(root.operands[0])
-    if not isinstance(source, ir.DenseElements) or not source.is_splat:
+    source, type = _splat_of(root.operands[0]), root.results[0].shaped
+    is_folded = (
+        type.is_symbolic and isinstance(root, BroadcastInDim) and not root.operand.shaped.rank
+    )
+    if source is None or is_folded:
         return None
-    return build.splat(root.results[0].shaped, source.array[(0,) * source.type.rank])
+    return build.splat(type, source.array[(0,) * source.type.rank])
 
 
-@CANONICAL.rule(m.op(tuple(_INTEGER_FOLDS)))
+@sized_rule(m.op(tuple(_INTEGER_FOLDS)))
 def fold_integer_splats(root: ops.Elementwise) -> ir.Value | None:
     element = root.result.shaped.element
     if not isinstance(element, ir.IntegerType):
         return None
     numbers = []
     for operand in root.operands:
-        constant = ir.constant_of(operand)
-        if not isinstance(constant, ir.DenseElements) or constant.splat_value is None:
+        constant = _splat_of(operand)
+        if constant is None or constant.splat_value is None:
             return None
         numbers.append(constant.splat_value.value)
     fold = (_BOOLEAN_FOLDS if element is ir.i1 else _INTEGER_FOLDS)[type(root)]
     return build.splat(root.result.shaped, element.wrap(fold(*numbers)))
 
 
-@CANONICAL.rule(m.op(ops.Compare, _number("lhs"), _number("rhs")))
+@sized_rule(m.op(ops.Compare, _number("lhs"), _number("rhs")))
 def fold_compared_splats(root: ops.Compare, lhs: float, rhs: float) -> ir.Value | None:
     if root.compare_type == "TOTALORDER":
         return None
@@ -75,7 +86,7 @@ def fold_compared_splats(root: ops.Compare, lhs: float, rhs: float) -> ir.Value 
     return build.splat(root.result.shaped, holds(lhs, rhs))
 
 
-@CANONICAL.rule(m.op(ops.Convert, _number("number")))
+@sized_rule(m.op(ops.Convert, _number("number")))
 def fold_converted_splat(root: ops.Convert, number: float) -> ir.Value | None:
     type = root.result.shaped
     if not ORDINARY.test(type.element) or math.isnan(number):

@@ -5,6 +5,7 @@ Start indices are clamped so that the whole slice is inside the operand. The exc
 wrote, that element's whole window.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,8 +28,13 @@ from terrazzo.dialects.stablehlo.base import (
     sizes_at,
     tensor_of,
 )
+from terrazzo.dialects.stablehlo.claims import (
+    ordered,
+    same_shape,
+)
 from terrazzo.dialects.stablehlo.reductions import Combining
 from terrazzo.ir import Trait
+from terrazzo.support.sizes import at_most, least
 from terrazzo.text import Parser
 
 _START = TypeVariable(scalar_of(INTEGER))
@@ -36,7 +42,7 @@ _START = TypeVariable(scalar_of(INTEGER))
 
 def _check_slice(op: Checked, what: str, sizes: Shape, operand: ir.ShapedType) -> None:
     op.check_length(what, sizes, operand.rank)
-    if not all(0 <= size <= limit for size, limit in zip(sizes, operand.shape, strict=True)):
+    if not all(ordered(0, size, limit) for size, limit in zip(sizes, operand.shape, strict=True)):
         raise op.error(f"needs {what} to fit in {operand}, but it is {list(sizes)}")
 
 
@@ -47,7 +53,7 @@ class DynamicSlice(UsualForm, name="stablehlo.dynamic_slice", traits=(Trait.PURE
     result = Result(TENSOR)
     shown = ("slice_sizes",)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand = self.operand.shaped
         self.check_length("'start_indices'", self.start_indices, operand.rank)
         _check_slice(self, "'slice_sizes'", self.slice_sizes, operand)
@@ -58,7 +64,7 @@ class DynamicSlice(UsualForm, name="stablehlo.dynamic_slice", traits=(Trait.PURE
         parser.expect(",")
         parser.accept(",")  # With no start indices, JAX writes both of the commas around them.
         parser.expect("sizes", "=")
-        return {"slice_sizes": kinds.I64_ARRAY.parse(parser)}
+        return {"slice_sizes": kinds.SIZES.parse(parser)}
 
     def clauses(self) -> str:
         return f", sizes = {list(self.slice_sizes)}"
@@ -70,7 +76,7 @@ class DynamicUpdateSlice(UsualForm, name="stablehlo.dynamic_update_slice", trait
     start_indices = Operands(_START)
     result = Result(T)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand = self.operand.shaped
         self.check_length("'start_indices'", self.start_indices, operand.rank)
         self.check_element("'update'", self.update, operand.element)
@@ -114,7 +120,8 @@ def _checked_slices(op: Checked, numbers: ir.Attribute, operand: Shape, indices:
     op.check_dimensions(indices_batching, slices.indices_batching, len(indices))
     if vector_dim in slices.indices_batching:
         raise op.error(f"has its {vector} in {indices_batching}")
-    if sizes_at(operand, slices.operand_batching) != sizes_at(indices, slices.indices_batching):
+    batches = sizes_at(operand, slices.operand_batching), sizes_at(indices, slices.indices_batching)
+    if not same_shape(*batches):
         raise op.error(f"needs the same sizes at {batching} and at {indices_batching}")
     op.check_length(window, slices.window, len(slices.spanned(rank)))
     batch_rank = len(indices) - (vector_dim < len(indices))
@@ -135,7 +142,7 @@ class Gather(Checked, name="stablehlo.gather", traits=(Trait.PURE,)):
     result = Result(TENSOR)
     indices_are_sorted = Attr(kinds.BOOL, default=False)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         check_gather(self, self.dimension_numbers, self.slice_sizes)
 
 
@@ -144,11 +151,12 @@ def check_gather(op: Checked, numbers: GatherDimensionNumbers, slice_sizes: Shap
     slices = _checked_slices(op, numbers, operand.shape, indices)
     _check_slice(op, "'slice_sizes'", slice_sizes, operand)
     window_sizes = sizes_at(slice_sizes, slices.spanned(operand.rank))
-    op.check_result(slices.shape(indices, window_sizes), operand.element)
+    op.check_result(shape := slices.shape(indices, window_sizes), operand.element)
     for dimension in slices.collapsed + slices.operand_batching:
         size = slice_sizes[dimension]
         # From an empty slice there would be nothing to fill the result with.
-        if size > 1 or (size == 0 and op.results[0].shaped.size):
+        needed = 0 if size == 1 else math.prod(least(extent, 1) for extent in shape)
+        if not ordered(needed, size, 1):
             raise op.error(f"drops dimension {dimension}, so needs its slice size to be 1")
 
 
@@ -202,16 +210,17 @@ class Scatter(Combining, name="stablehlo.scatter"):
         """Whether two updates can land on one element."""
         walked = {*self.window_axes.values(), *self.batching_axes.values()}
         sizes = enumerate(self.updates[0].shaped.shape)
-        return not self.unique_indices and any(size > 1 for i, size in sizes if i not in walked)
+        is_single = all(at_most(size, 1) for i, size in sizes if i not in walked)
+        return not self.unique_indices and not is_single
 
     @property
     def drops_partial_windows(self) -> bool:
         """Whether a window can be partly out of range, and is then dropped whole, as JAX means."""
         indexed = self.scatter_dimension_numbers.scatter_dims_to_operand_dims
-        can_straddle = any(size > 1 for size in sizes_at(self.window_shape, indexed))
+        can_straddle = not all(at_most(size, 1) for size in sizes_at(self.window_shape, indexed))
         return can_straddle and any(map(_is_from_jax, self.ancestors()))
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         input = self.check_alike("'inputs'", self.inputs)
         update = self.check_alike("'updates'", self.updates)
         indices = self.scatter_indices.shaped.shape
@@ -222,6 +231,6 @@ class Scatter(Combining, name="stablehlo.scatter"):
         )
         window_sizes = sizes_at(update.shape, slices.window)
         self.check_shape("'updates'", self.updates[0], slices.shape(indices, window_sizes))
-        if any(size > limit for size, limit in zip(window_sizes, limits, strict=True)):
+        if not all(map(ordered, window_sizes, limits)):
             raise self.error(f"has windows of {list(window_sizes)}, which do not fit in {input}")
         self.check_results(input.shape)

@@ -11,8 +11,15 @@ from typing import TypeVar
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import tensor_of
+from terrazzo.dialects.stablehlo.claims import (
+    equal,
+    ordered,
+    same_type,
+    same_types,
+)
 from terrazzo.dialects.stablehlo.elementwise import INEXACT
 from terrazzo.dialects.stablehlo.triangular import check_square, check_system
+from terrazzo.support.sizes import least
 
 T = TypeVar("T")
 
@@ -127,7 +134,7 @@ def _orgqr(call: hlo.CustomCall) -> Orgqr:
     a, weights = _operands(call, 2)
     *batch, rows, columns = a.shape
     count = weights.shape[-1] if weights.rank else 0
-    if weights is not a.with_shape((*batch, count)) or not count <= columns <= rows:
+    if not same_type(weights, a.with_shape((*batch, count))) or not ordered(count, columns, rows):
         raise call.error(f"cannot multiply the reflections of a {a} and a {weights}")
     _check_results(call, a)
     return Orgqr()
@@ -140,9 +147,13 @@ def _ormqr(call: hlo.CustomCall) -> Ormqr:
         raise call.error("needs 'left' and 'transpose' in its configuration")
     *batch, rows, columns = a.shape
     count = weights.shape[-1] if weights.rank else 0
-    fits = c.rank == a.rank and c.shape[-2 if left_side else -1] == rows
+    fits = c.rank == a.rank and equal(c.shape[-2 if left_side else -1], rows)
     expected = a.with_shape((*batch, count)), a.with_shape((*batch, *c.shape[-2:]))
-    if not fits or (weights, c) != expected or count > min(rows, columns):
+    if (
+        not fits
+        or not same_types((weights, c), expected)
+        or not ordered(count, least(rows, columns))
+    ):
         raise call.error(f"cannot multiply a {c} by the reflections of a {a} and a {weights}")
     _check_results(call, c)
     return Ormqr(bool(left_side), bool(adjoint))
@@ -150,7 +161,7 @@ def _ormqr(call: hlo.CustomCall) -> Ormqr:
 
 def _gtsv(call: hlo.CustomCall) -> Gtsv:
     *diagonals, b = _operands(call, 4, matrices=3)
-    if diagonals != [diagonal := b.with_shape(b.shape[:-1])] * 3:
+    if not same_types(diagonals, [diagonal := b.with_shape(b.shape[:-1])] * 3):
         raise call.error(f"needs each diagonal to be a {diagonal}")
     _check_results(call, *diagonals, b, _status(b))
     return Gtsv()
@@ -168,7 +179,7 @@ def _gesdd(call: hlo.CustomCall) -> Gesdd:
     [a] = _operands(call, 1)
     *batch, rows, columns = a.shape
     full = [a.with_shape((*batch, size, size)) for size in (rows, columns)]
-    count = min(rows, columns)
+    count = least(rows, columns)
     thin = [a.with_shape((*batch, rows, count)), a.with_shape((*batch, count, columns))]
     unused = full if list(ir.types_of(call.outputs[2:4])) == full else thin
     vectors = _option(call, "mode", A=full, S=thin, N=unused)
@@ -215,7 +226,7 @@ def _operands(call: hlo.CustomCall, count: int, matrices: int = 0) -> list[ir.Sh
 
 
 def _diagonal(a: ir.ShapedType) -> ir.ShapedType:
-    return a.with_shape((*a.shape[:-2], min(a.shape[-2:])))
+    return a.with_shape((*a.shape[:-2], least(*a.shape[-2:])))
 
 
 def _real(type: ir.ShapedType) -> ir.ShapedType:
@@ -228,5 +239,5 @@ def _status(a: ir.ShapedType) -> ir.TensorType:
 
 
 def _check_results(call: hlo.CustomCall, *types: ir.Type) -> None:
-    if ir.types_of(call.outputs) != types:
+    if not same_types(ir.types_of(call.outputs), types):
         raise call.error(f"needs its results to be ({ir.commas(types)})")

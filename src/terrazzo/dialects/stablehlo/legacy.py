@@ -1,5 +1,6 @@
 """The ops that the specification has dropped, and that older exports still hold."""
 
+import math
 import re
 from typing import Any
 
@@ -12,7 +13,12 @@ from terrazzo.dialects.stablehlo.base import (
     UsualForm,
     tensor_of,
 )
+from terrazzo.dialects.stablehlo.claims import (
+    ordered,
+    same_shape,
+)
 from terrazzo.ir import Trait
+from terrazzo.support.sizes import least
 from terrazzo.text import Parser
 
 _FORMULA = re.compile(r"[A-Za-z]*(,[A-Za-z]*)*->[A-Za-z]*")
@@ -22,11 +28,11 @@ class Broadcast(Checked, name="stablehlo.broadcast", traits=(Trait.PURE,)):
     """Adds dimensions before those of the operand."""
 
     operand = Operand(TENSOR)
-    broadcast_sizes = Attr(kinds.I64_ARRAY)
+    broadcast_sizes = Attr(kinds.SIZES)
     result = Result(TENSOR)
     syntax = f"$operand `,` `sizes` `=` $broadcast_sizes {SIGNATURE}"
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand = self.operand.shaped
         self.check_result(self.broadcast_sizes + operand.shape, operand.element)
 
@@ -48,15 +54,15 @@ class TorchIndexSelect(Checked, name="stablehlo.torch_index_select", traits=(Tra
     def batch_rank(self) -> int:
         return self.batch_dims + (self.index.shaped.rank if self.batch_dims < 0 else 0)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         shape, index = self.operand.shaped.shape, self.index.shaped.shape
         axis, batch = self.axis, self.batch_rank
         self.check_dimensions("'dim'", [axis], len(shape))
-        if not 0 <= batch <= axis or shape[:batch] != index[:batch]:
+        if not 0 <= batch <= axis or not same_shape(shape[:batch], index[:batch]):
             raise self.error(f"cannot share {self.batch_dims} dimensions before 'dim' with 'index'")
         selected = shape[:axis] + index[batch:] + shape[axis + 1 :]
         self.check_result(selected, self.operand.shaped.element)
-        if shape[axis] == 0 and self.result.shaped.size:
+        if not ordered(math.prod(least(size, 1) for size in selected), shape[axis]):
             raise self.error("cannot select from an empty dimension")
 
 
@@ -72,7 +78,7 @@ class Summation(UsualForm, traits=(Trait.PURE,)):
         """Those of each operand, and then those of the result."""
         return re.split(",|->", self.einsum_config.replace(" ", ""))
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         if not _FORMULA.fullmatch(self.einsum_config.replace(" ", "")):
             raise self.error(f'needs a formula such as "ab,bc->ac", not "{self.einsum_config}"')
         *inputs, output = self.subscripts

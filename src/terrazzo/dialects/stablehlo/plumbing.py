@@ -15,7 +15,7 @@ class Tuple(UsualForm, name="stablehlo.tuple", traits=(Trait.PURE,)):
     items = Operands(VALUE)
     result = Result(_TUPLE)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         self.check_types("its result", self.results, [ir.TupleType(ir.types_of(self.items))])
 
     @classmethod
@@ -33,7 +33,7 @@ class GetTupleElement(UsualForm, name="stablehlo.get_tuple_element", traits=(Tra
     result = Result(VALUE)
     shown = ("index",)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         type = self.operand.type
         assert isinstance(type, ir.TupleType)
         if not 0 <= self.index < len(type.types):

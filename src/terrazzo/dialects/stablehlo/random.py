@@ -35,7 +35,7 @@ class Rng(Checked, name="stablehlo.rng"):
     result = Result(tensor_of(BOOLEAN | INTEGER | FLOAT))
     syntax = f"$a `,` $b `,` $shape `,` `distribution` `=` $rng_distribution {SIGNATURE}"
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         type = self.result.shaped
         self.check_element("'a'", self.a, type.element)
         self.check_element("'b'", self.b, type.element)
@@ -64,7 +64,7 @@ class RngBitGenerator(Checked, name="stablehlo.rng_bit_generator", traits=(Trait
     syntax = """$initial_state `,` `algorithm` `=` $rng_algorithm attr-dict
         `:` functional-type(operands, results)"""
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         state = self.initial_state.shaped
         lengths = (2,) if self.rng_algorithm == "THREE_FRY" else (2, 3)
         is_words = isinstance(state.element, ir.IntegerType) and bit_width(state.element) == 64

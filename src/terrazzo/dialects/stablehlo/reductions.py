@@ -79,7 +79,7 @@ class Reduce(Combining, name="stablehlo.reduce"):
     outputs = Results(TENSOR)
     body = Body()
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         input = self.check_alike("'inputs'", self.inputs)
         self.check_alike("'init_values'", self.init_values)
         self.check_dimensions("'dimensions'", self.dimensions, input.rank)
@@ -176,16 +176,16 @@ class ReduceWindow(Combining, Windowed, name="stablehlo.reduce_window"):
     window_dimensions = Attr(kinds.SIZES)
     outputs = Results(TENSOR)
     body = Body()
-    window_strides = PerDimension(kinds.I64_ARRAY, 1)
-    base_dilations = PerDimension(kinds.I64_ARRAY, 1)
-    window_dilations = PerDimension(kinds.I64_ARRAY, 1)
+    window_strides = PerDimension(kinds.SIZES, 1)
+    base_dilations = PerDimension(kinds.SIZES, 1)
+    window_dilations = PerDimension(kinds.SIZES, 1)
     padding = PerDimension(PADDING, (0, 0))
 
     @property
     def window_rank(self) -> int:
         return len(self.window_dimensions)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         input = self.check_alike("'inputs'", self.inputs)
         self.check_alike("'init_values'", self.init_values)
         self.check_length("'window_dimensions'", self.window_dimensions, input.rank)

@@ -14,10 +14,14 @@ from terrazzo.dialects.stablehlo.base import (
     sizes_at,
     tensor_of,
 )
+from terrazzo.dialects.stablehlo.claims import (
+    equal,
+    ordered,
+)
 from terrazzo.dialects.stablehlo.elementwise import NUMBER
 from terrazzo.ir import Trait
 from terrazzo.support.numbers import ceil_div
-from terrazzo.support.sizes import greatest, is_below
+from terrazzo.support.sizes import greatest
 from terrazzo.text import Parser, Printer
 
 
@@ -28,7 +32,7 @@ class Constant(Checked, name="stablehlo.constant", traits=(Trait.CONSTANT, Trait
     def __init__(self, value: ir.DenseElements) -> None:
         super().__init__(value, value.type)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         self.check_types("its result", self.results, [self.value.type])
 
     @classmethod
@@ -48,7 +52,7 @@ class Iota(Checked, name="stablehlo.iota", traits=(Trait.PURE,)):
     result = Result(tensor_of(NUMBER))
     syntax = "`dim` `=` $iota_dimension attr-dict `:` type($result)"
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         self.check_dimensions("'iota_dimension'", [self.iota_dimension], self.result.shaped.rank)
 
 
@@ -60,7 +64,7 @@ class BroadcastInDim(Checked, name="stablehlo.broadcast_in_dim", traits=(Trait.P
     result = Result(TENSOR)
     syntax = f"$operand `,` `dims` `=` $broadcast_dimensions {SIGNATURE}"
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         check_broadcast(self, self.broadcast_dimensions)
 
 
@@ -70,7 +74,7 @@ def check_broadcast(op: Checked, dimensions: tuple[int, ...]) -> None:
     op.check_dimensions("'broadcast_dimensions'", dimensions, result.rank)
     op.check_element("its result", op.results[0], operand.element)
     for size, dimension in zip(operand.shape, dimensions, strict=True):
-        if size not in (1, result.shape[dimension]):
+        if size != 1 and not equal(size, result.shape[dimension]):
             raise op.error(f"cannot broadcast size {size} to {result.shape[dimension]}")
 
 
@@ -81,14 +85,14 @@ class Reshape(Checked, name="stablehlo.reshape", traits=(Trait.PURE,)):
     result = Result(TENSOR)
     syntax = f"$operand {SIGNATURE}"
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         check_reshape(self)
 
 
 def check_reshape(op: Checked) -> None:
     operand, result = op.operands[0].shaped, op.results[0].shaped
     op.check_element("its result", op.results[0], operand.element)
-    if operand.size != result.size:
+    if not equal(operand.size, result.size):
         raise op.error(f"cannot make {result.size} elements out of {operand.size}")
 
 
@@ -100,7 +104,7 @@ class Transpose(Checked, name="stablehlo.transpose", traits=(Trait.PURE,)):
     result = Result(TENSOR)
     syntax = f"$operand `,` `dims` `=` $permutation {SIGNATURE}"
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand = self.operand.shaped
         self.check_length("'permutation'", self.permutation, operand.rank)
         self.check_dimensions("'permutation'", self.permutation, operand.rank)
@@ -120,13 +124,13 @@ class Slice(UsualForm, name="stablehlo.slice", traits=(Trait.PURE,)):
         """The start, limit and stride of each dimension."""
         return list(zip(self.start_indices, self.limit_indices, self.strides, strict=True))
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand = self.operand.shaped
         for name in self.shown:
             self.check_length(f"'{name}'", getattr(self, name), operand.rank)
         self.check_at_least("'strides'", self.strides, 1)
         for (start, limit, _), size in zip(self.ranges, operand.shape, strict=True):
-            if is_below(start, 0) or is_below(limit, start) or is_below(size, limit):
+            if not ordered(0, start, limit, size):
                 raise self.error(f"cannot take {start}:{limit} from a dimension of size {size}")
         shape = (ceil_div(limit - start, stride) for start, limit, stride in self.ranges)
         self.check_result(shape, operand.element)
@@ -156,7 +160,7 @@ class Reverse(UsualForm, name="stablehlo.reverse", traits=(Trait.PURE,)):
     abbreviates = True
     shown = ("dimensions",)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         self.check_dimensions("'dimensions'", self.dimensions, self.operand.shaped.rank)
 
     @classmethod
@@ -174,7 +178,7 @@ class Concatenate(Checked, name="stablehlo.concatenate", traits=(Trait.PURE,)):
     result = Result(TENSOR)
     syntax = f"$inputs `,` `dim` `=` $dimension {SIGNATURE}"
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         if not self.inputs:
             raise self.error("needs at least 1 operand")
         first, along = self.inputs[0].shaped, self.dimension
@@ -201,7 +205,7 @@ class Pad(Checked, name="stablehlo.pad", traits=(Trait.PURE,)):
     syntax = f"""$operand `,` $padding_value `,` `low` `=` $edge_padding_low
         `,` `high` `=` $edge_padding_high `,` `interior` `=` $interior_padding {SIGNATURE}"""
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand = self.operand.shaped
         self.check_element("'padding_value'", self.padding_value, operand.element)
         for field in self.layout.attributes:

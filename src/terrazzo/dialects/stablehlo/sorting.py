@@ -33,7 +33,7 @@ class Sort(Checked, name="stablehlo.sort", traits=(Trait.RECURSIVE_EFFECTS,)):
         """A negative `dimension` counts from the end."""
         return self.dimension + (self.inputs[0].shaped.rank if self.dimension < 0 else 0)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         first = self.check_same_shape("'inputs'", self.inputs)
         self.check_dimensions("'dimension'", [self.axis], first.rank)
         self.check_types("its results", self.outputs, ir.types_of(self.inputs))
@@ -55,15 +55,15 @@ class SelectAndScatter(
     result = Result(TENSOR)
     select = Body()
     scatter = Body()
-    window_dimensions = PerDimension(kinds.I64_ARRAY, 1)
-    window_strides = PerDimension(kinds.I64_ARRAY, 1)
+    window_dimensions = PerDimension(kinds.SIZES, 1)
+    window_strides = PerDimension(kinds.SIZES, 1)
     padding = PerDimension(PADDING, (0, 0))
 
     @property
     def window_rank(self) -> int:
         return self.operand.shaped.rank
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         operand, element = self.operand.shaped, self.result.shaped.element
         self.check_window()
         ones = (1,) * operand.rank

@@ -6,6 +6,10 @@ from terrazzo import ir
 from terrazzo.define import Attr, Operand, Result, TypeVariable, kinds
 from terrazzo.dialects.stablehlo.attributes import enumeration
 from terrazzo.dialects.stablehlo.base import Checked, UsualForm, accept_clause, tensor_of
+from terrazzo.dialects.stablehlo.claims import (
+    equal,
+    same_shape,
+)
 from terrazzo.dialects.stablehlo.elementwise import INEXACT
 from terrazzo.ir import Trait
 from terrazzo.text import Parser
@@ -14,14 +18,14 @@ _MATRICES = TypeVariable(tensor_of(INEXACT))
 
 
 def check_square(op: ir.Operation, a: ir.ShapedType) -> None:
-    if a.rank < 2 or a.shape[-1] != a.shape[-2]:
+    if a.rank < 2 or not equal(a.shape[-1], a.shape[-2]):
         raise op.error(f"needs square matrices, but has a {a}")
 
 
 def check_system(op: ir.Operation, a: ir.ShapedType, b: ir.ShapedType, left_side: bool) -> None:
     check_square(op, a)
-    is_alike = (a.rank, a.shape[:-2], a.element) == (b.rank, b.shape[:-2], b.element)
-    if not is_alike or a.shape[-1] != b.shape[-2 if left_side else -1]:
+    is_alike = (a.rank, a.element) == (b.rank, b.element) and same_shape(a.shape[:-2], b.shape[:-2])
+    if not is_alike or not equal(a.shape[-1], b.shape[-2 if left_side else -1]):
         side = "left" if left_side else "right"
         raise op.error(f"cannot divide a {b} by a {a} on the {side}")
 
@@ -38,7 +42,7 @@ class Cholesky(UsualForm, name="stablehlo.cholesky", traits=(Trait.PURE,)):
     abbreviates = True
     shown = ("lower",)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         check_square(self, self.a.shaped)
 
     @classmethod
@@ -63,5 +67,5 @@ class TriangularSolve(Checked, name="stablehlo.triangular_solve", traits=(Trait.
     transpose_a = Attr(enumeration("transpose", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"))
     result = Result(_MATRICES)
 
-    def verify(self) -> None:
+    def verify_sized(self) -> None:
         check_system(self, self.a.shaped, self.b.shaped, self.left_side)

@@ -6,6 +6,7 @@ from terrazzo import ir
 from terrazzo.define import Attr, Op, kinds
 from terrazzo.dialects.stablehlo.base import Checked, Shape
 from terrazzo.support.limits import MOST_RANK
+from terrazzo.support.sizes import Symbolic, greatest
 from terrazzo.text import Parser
 
 T = TypeVar("T")
@@ -13,17 +14,32 @@ Padding = tuple[tuple[int, int], ...]
 
 
 def _is_padding(attribute: ir.Attribute) -> bool:
+    if isinstance(attribute, ir.SizesAttr):
+        return len(attribute.sizes) % 2 == 0
     if not isinstance(attribute, ir.DenseElements):
         return False
     type = attribute.type
     return type.element is ir.i64 and type.shape[1:] == (2,) and type.shape[0] <= MOST_RANK
 
 
+def _wrap_padding(rows: Padding) -> ir.Attribute:
+    """With a formula in it, it is one flat list."""
+    if Symbolic in map(type, edges := [edge for row in rows for edge in row]):
+        return kinds.SIZES.wrap(tuple(edges))
+    return ir.DenseElements.of(ir.TensorType((len(rows), 2), ir.i64), rows)
+
+
+def _unwrap_padding(attribute: Any) -> Padding:
+    if isinstance(attribute, ir.SizesAttr):
+        return tuple(zip(attribute.sizes[::2], attribute.sizes[1::2], strict=True))
+    return tuple(map(tuple, attribute.array.tolist()))
+
+
 def _parse_edges(parser: Parser) -> tuple[int, int]:
     parser.expect("[")
-    low = kinds.I64.parse(parser)
+    low = kinds.SIZE.parse(parser)
     parser.expect(",")
-    high = kinds.I64.parse(parser)
+    high = kinds.SIZE.parse(parser)
     parser.expect("]")
     return low, high
 
@@ -35,8 +51,8 @@ def _parse_flag(parser: Parser) -> bool:
 PADDING = kinds.Kind[Padding](
     "a tensor of i64 with a row of two for each dimension",
     accepts=_is_padding,
-    wrap=lambda rows: ir.DenseElements.of(ir.TensorType((len(rows), 2), ir.i64), rows),
-    unwrap=lambda attribute: tuple(map(tuple, attribute.array.tolist())),
+    wrap=_wrap_padding,
+    unwrap=_unwrap_padding,
     parse=lambda parser: tuple(parser.parse_list(lambda: _parse_edges(parser), "[]")),
     text=lambda rows: str([list(row) for row in rows]),
 )
@@ -74,7 +90,7 @@ class Windowed(Checked):
             if isinstance(field, PerDimension):
                 items: tuple[Any, ...] = getattr(self, field.name)
                 self.check_length(f"'{field.name}'", items, self.window_rank)
-                if field.kind is kinds.I64_ARRAY:
+                if field.kind in (kinds.I64_ARRAY, kinds.SIZES):
                     self.check_at_least(f"'{field.name}'", items, 1)
 
 
@@ -89,10 +105,10 @@ def window_counts(
     """In how many places the window fits, along each dimension."""
     bases, spans = map(_dilated, shape, base_dilations), map(_dilated, window, window_dilations)
     return tuple(
-        max((low + base + high - span) // stride + 1, 0)
+        greatest((low + base + high - span) // stride + 1, 0)
         for base, (low, high), span, stride in zip(bases, padding, spans, strides, strict=True)
     )
 
 
 def _dilated(size: int, dilation: int) -> int:
-    return (size - 1) * dilation + 1 if size else 0
+    return size + greatest(size - 1, 0) * (dilation - 1)
