@@ -154,6 +154,7 @@ def test_the_old_files_hold_every_kind_of_record():
     records = records_in([manifest_of(path.read_bytes()) for path in SAVED.glob("*.trz")])
     kinds = {name for name, kind in vars(artifact.code).items() if is_dataclass(kind)}
     assert {record.get("is") for record in records} == {None, *kinds} - {
+        "Measure",
         "SizeSymbol",
         "SizeRequirement",
     }

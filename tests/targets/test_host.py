@@ -74,11 +74,11 @@ def test_the_plan_follows_the_function():
 REFUSED = {
     "needs a function @main": text_of("").replace("@main", "@other"),
     "needs the attribute 'terrazzo.signature'": text_of("", "1"),
-    "needs static tensors": text_of("", "(tensor<?xf32>) -> tensor<2xf32>"),
+    "needs tensors of known sizes": text_of("", "(tensor<?xf32>) -> tensor<2xf32>"),
     "arrays of i3": text_of("", "(tensor<8xi3>) -> tensor<2xf32>"),
     "must take 1 buffer": text_of("", "() -> tensor<2xf32>"),
     "needs 12 bytes for result 0": text_of("", "(tensor<2xf32>) -> tensor<3xf32>"),
-    "one static size": text_of("memref.view %w[%0][] : memref<16xi8> to memref<2x2xi8>"),
+    "one axis": text_of("memref.view %w[%0][] : memref<16xi8> to memref<2x2xi8>"),
     "needs a buffer of i8": text_of("memref.view %w[%0][] : memref<16xi8> to memref<2xi1>"),
     "at offset 9 of only 16": text_of(view("%t", "%9")),
     "not aligned for f32": text_of(view("%t", "%2")),

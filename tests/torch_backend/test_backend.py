@@ -10,7 +10,7 @@ import pytest
 
 import terrazzo
 from terrazzo.runtime import Device
-from terrazzo.runtime.cpu.device import Executable
+from terrazzo.runtime.cpu.device import SizedExecutable
 from terrazzo.runtime.cpu.pool import THREAD_LIMIT
 
 torch = pytest.importorskip("torch")
@@ -229,9 +229,9 @@ def test_views_of_a_weight_take_bounded_room(vulkan, monkeypatch):
 
 
 def test_each_call_takes_pytorchs_number_of_threads(monkeypatch, request):
-    limits, execute = [], Executable.run
+    limits, execute = [], SizedExecutable.run
     monkeypatch.setattr(
-        Executable, "run", lambda *given: limits.append(THREAD_LIMIT.get()) or execute(*given)
+        SizedExecutable, "run", lambda *given: limits.append(THREAD_LIMIT.get()) or execute(*given)
     )
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     run, unlimited = compiled(lambda x: x + 1), THREAD_LIMIT.get()

@@ -11,10 +11,13 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from terrazzo.artifact.target import Target
+from terrazzo.support.sizes import Size
 
 # The workspace, the constants and each scratch area start at a multiple of this many bytes.
 ALIGNMENT = 64
 CPU_ENTRY = "terrazzo_main"
+# What the entry returns, other than 0.
+STOPPED, OVERFLOWED, REFUSED = 1, 2, 3
 # A default name is one of these and a position.
 ARGUMENT, RESULT = "arg", "result"
 
@@ -114,21 +117,28 @@ class CpuCode:
             int32_t (*should_stop)(Context *);
             ...                        // The runtime's own fields.
         };
-        typedef void (*Kernel)(void **buffers, int64_t tile, void *scratch);
+        typedef void (*Kernel)(void **buffers, int64_t tile, void *scratch);  // Then scalars.
 
     `parallel_for` runs each tile once, and gives every thread `scratch_bytes` of its own. At each
     iteration of a `while`, the entry calls `should_stop`, and returns 1 at once if that is not 0.
     Otherwise it returns 0. Arguments and results are aligned as their elements are. The only
     symbols that the object may need are those of libc and libm.
+
+    If the signature has symbols, `arguments` ends with one more: an `int64_t` for each symbol that
+    is not measured. The caller has checked their ranges, and the requirements that have only them.
+    The entry returns 2 if a size would pass 64 bits. If some symbols are measured, `results` ends
+    with an `int64_t` for each, which the entry fills in order. It returns 3 as soon as one of
+    them fails a requirement.
     """
 
     signature: Signature
     target: Target
     object_file: bytes
     constants: bytes
-    workspace_bytes: int
+    workspace_bytes: Size  # No size of memory has a measured symbol.
     scratch_bytes: int
     has_loops: bool = True  # Without a `while`, nothing calls `should_stop`.
+    scratch_sizes: tuple[Size, ...] = ()  # The scratch areas also have at least so many bytes.
 
 
 @dataclass(frozen=True)
@@ -137,8 +147,8 @@ class Slice:
 
     space: Literal["argument", "result", "workspace", "constants"]
     index: int  # Which argument or result; 0 in the other spaces.
-    offset: int
-    size: int
+    offset: Size
+    size: Size
 
 
 @dataclass(frozen=True)
@@ -146,7 +156,8 @@ class Shader:
     """A compute shader whose entry point is `name`.
 
     It has no descriptors. Its one push constant, of 8 bytes, is the device address of a table,
-    which holds the 8-byte device address of each of its buffers.
+    which holds the 8-byte device address of each of its buffers. Then it has 8 bytes for each
+    of the scalars, of which the first 4 are a signed integer.
     """
 
     name: str
@@ -154,13 +165,30 @@ class Shader:
     writes: tuple[bool, ...]  # For each buffer. It may read any of them.
     block: tuple[int, int, int] = (1, 1, 1)  # The invocations in a workgroup.
     shared_bytes: int = 0
+    scalars: int = 0
+    # If the size of any buffer varies: for each, the bytes of an element. An index has 32 bits.
+    element_bytes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Dispatch:
+    """It does nothing unless all of `groups` are positive."""
+
     shader: int
-    groups: tuple[int, int, int]
+    groups: tuple[Size, Size, Size]
     buffers: tuple[Slice, ...]
+    scalars: tuple[Size, ...] = ()
+
+
+@dataclass(frozen=True)
+class Measure:
+    """Gives a symbol its value: the 32-bit integer at `count`, clamped to the symbol's range.
+
+    It is in no loop or branch, and no earlier step has the symbol.
+    """
+
+    symbol: str
+    count: Slice
 
 
 @dataclass(frozen=True)
@@ -180,10 +208,11 @@ class If:
 
 
 # The steps take effect in order; the runtime places the barriers which that needs.
-Plan = tuple[Dispatch | While | If, ...]
+Step = Dispatch | Measure | While | If
+Plan = tuple[Step, ...]
 
 
-def steps_in(plan: Plan) -> Iterator[Dispatch | While | If]:
+def steps_in(plan: Plan) -> Iterator[Step]:
     """All of them, at any depth."""
     pending = list(plan)
     while pending:
@@ -202,7 +231,7 @@ class VulkanCode:
     shaders: tuple[Shader, ...]
     plan: Plan
     constants: bytes
-    workspace_bytes: int
+    workspace_bytes: Size
 
 
 Code = CpuCode | VulkanCode

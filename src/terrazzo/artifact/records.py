@@ -1,14 +1,17 @@
 """Dataclasses as JSON, with their `bytes` set aside. The declared types check what is read.
 
-An `int` is a size, a count or a place, and so is never negative.
+An `int` is a size, a count or a place, and so is never negative. A `Size` that is symbolic or
+negative is text, with the ranges of its symbols.
 """
 
 from dataclasses import fields, is_dataclass
-from functools import cache
+from functools import cache, lru_cache
 from types import UnionType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
+from terrazzo.support import Error
 from terrazzo.support.limits import MOST_NESTING, check_nesting
+from terrazzo.support.sizes import Size, Symbolic, parse_size
 
 LARGEST = 2**63 - 1
 
@@ -20,6 +23,8 @@ def to_json(value: Any, blobs: list[bytes]) -> Any:
     if isinstance(value, bytes):
         blobs.append(value)
         return len(blobs) - 1
+    if isinstance(value, Symbolic) or (isinstance(value, int) and value < 0):
+        return str(value)
     if isinstance(value, tuple):
         return [to_json(item, blobs) for item in value]
     if is_dataclass(value):
@@ -41,6 +46,8 @@ def from_json(data: Any, expected: Any, blobs: list[bytes], depth: int = 0) -> A
         kinds = parts[:1] * len(data) if parts[-1] is ... else parts
         if len(kinds) == len(data):
             return tuple([from_json(*pair, blobs, depth) for pair in zip(data, kinds, strict=True)])
+    elif isinstance(data, str) and Symbolic in parts:
+        return _size(data)
     elif origin is UnionType and type(data) in parts:
         return from_json(data, type(data), blobs)
     elif expected is bytes and type(data) is int and 0 <= data < len(blobs):
@@ -49,6 +56,14 @@ def from_json(data: Any, expected: Any, blobs: list[bytes], depth: int = 0) -> A
         return data
     wanted = expected.__name__ if isinstance(expected, type) else expected
     raise ValueError(f"expected {wanted}, found {data!r:.60}")
+
+
+@lru_cache(maxsize=1024)  # A plan has the same few formulas again and again.
+def _size(text: str) -> Size:
+    try:
+        return parse_size(text)
+    except Error as error:
+        raise ValueError(f"the formula {text!r:.80} is wrong: {error}") from None
 
 
 @cache

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -57,6 +57,8 @@ class SizeRules:
         for each in signature.symbols:
             self._declare(each)
         self.measured = [self.symbols[each.name] for each in signature.symbols if each.is_measured]
+        if list(self.symbols.values())[len(self.symbols) - len(self.measured) :] != self.measured:
+            raise Error("the symbols that are measured must come last")
         self.arguments = [tuple(map(self.parse, array.shape)) for array in signature.arguments]
         self.outputs = [tuple(map(self.parse, array.shape)) for array in signature.outputs]
         self.axes = [
@@ -78,6 +80,7 @@ class SizeRules:
         self._output_sizes = evaluator([size for shape in self.outputs for size in shape])
         # For each output, the most elements that any measures could give it.
         self.capacities = [math.prod(map(self.upper_bound, shape)) for shape in self.outputs]
+        self.most_elements = [*map(math.prod, self.arguments), *self.capacities]
         self.capacities_at: Evaluator = evaluator(self.capacities)
 
     # --- Formulas ---
@@ -94,6 +97,12 @@ class SizeRules:
         """How many of the measures must have run for the sizes to be known."""
         used = symbols_in(*sizes)
         return max((n for n, each in enumerate(self.measured, 1) if each in used), default=0)
+
+    def check_known(self, sizes: Iterable[Size], stage: int = 0) -> None:
+        """Refuses a size with a symbol that has no value after so many measures."""
+        for each in symbols_in(*sizes):
+            if each.name not in self.symbols or self.symbols[each.name] in self.measured[stage:]:
+                raise Error(f"the size '{each.name}' is used where it has no value")
 
     def upper_bound(self, size: Size) -> Size:
         """What the size does not pass, whatever is measured."""
@@ -247,6 +256,10 @@ class CallSizes(dict[str, int]):
         self[name] = max(symbol.low, min(count, *rules._highs[position](self)))
         rules.check(self, position + 1)
         return self[name]
+
+    def describe(self) -> str:
+        """Each symbol's value and where it is from, for a message."""
+        return self.rules._origins(self, *map(self.rules.parse, self))
 
     def argument_types(self) -> list[ArrayType]:
         return [

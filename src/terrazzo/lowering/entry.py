@@ -21,6 +21,8 @@ ENTRY = "main"
 SIGNATURE = "terrazzo.signature"
 # Lists of strings. They go before the names that the text has in other ways.
 ARGUMENT_NAMES, RESULT_NAMES = "terrazzo.argument_names", "terrazzo.result_names"
+# At the loops level: the bytes of a workspace whose type does not tell them.
+WORKSPACE = "terrazzo.workspace"
 # A message for each of the last results, which are flags that make the call fail with it.
 CHECKS = "terrazzo.checks"
 

@@ -41,7 +41,7 @@ class Layout(NamedTuple):
     def of(array_type: ArrayType) -> Layout:
         """Equal types mostly get the very same layout, which makes checking arguments quick."""
         check_rank(len(array_type.shape))
-        dtype = _dtype_named(array_type.dtype)
+        dtype = dtype_named(array_type.dtype)
         shape = tuple(map(operator.index, array_type.shape))  # type: ignore[arg-type]
         return Layout(shape, dtype, math.prod(shape) * dtype.itemsize)
 
@@ -49,7 +49,7 @@ class Layout(NamedTuple):
         return data.view(self.dtype).reshape(self.shape)
 
 
-def _dtype_named(name: str) -> np.dtype[Any]:
+def dtype_named(name: str) -> np.dtype[Any]:
     """Importing `ml_dtypes` takes longer than loading a program, so only its own types do that."""
     scalar = np.sctypeDict.get(name) or getattr(ml_dtypes, name, None)
     if not isinstance(scalar, type) or not _is_number(np.dtype(scalar)):

@@ -1,45 +1,58 @@
 """Reads the host function of a module at the loops level, for either target.
 
-That function only names buffers, launches kernels, and branches on flags. It takes one flat buffer
-for each argument, then one for each result, and then the workspace.
+That function only names buffers, launches kernels, measures sizes, and branches on flags. It takes
+one flat buffer for each argument, then one for each result, and then the workspace. Its numbers are
+constants or formulas, and a check on formulas fails only where it is sure to.
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
 import numpy as np
 
 from terrazzo import ir
-from terrazzo.artifact import ALIGNMENT, Dispatch, If, Plan, Signature, Slice, While
-from terrazzo.dialects import arith, func, gpu, memref, scf
-from terrazzo.lowering.entry import SIGNATURE, main_function, signature_of
-from terrazzo.support import plural
+from terrazzo.artifact import ALIGNMENT, Dispatch, If, Measure, Plan, Signature, Slice, While
+from terrazzo.artifact.code import Step
+from terrazzo.artifact.sizes import SizeRules
+from terrazzo.define import kinds
+from terrazzo.dialects import arith, func, gpu, memref, scf, sizes
+from terrazzo.lowering.entry import SIGNATURE, WORKSPACE, main_function, signature_of
+from terrazzo.support import Error, plural
 from terrazzo.support.numbers import round_up
+from terrazzo.support.sizes import Size, at_most, is_below, typical
 
 Sizes = tuple[int, int, int]
 _ELEMENT_BYTES: dict[ir.Type, int] = {
     type: type.width // 8
     for type in (ir.i8, ir.i16, ir.i32, ir.i64, ir.bf16, ir.f16, ir.f32, ir.f64)
 }
-_STEPS = (gpu.LaunchFunc, scf.While, scf.If)
+_STEPS = (gpu.LaunchFunc, sizes.Measure, scf.While, scf.If)
 # These do nothing by themselves. They are read when a step uses them.
-_PASSIVE = (arith.Constant, arith.TruncI, memref.Load, func.Return, scf.Condition, scf.Yield)
+_PASSIVE = (
+    arith.Constant,
+    sizes.Value,
+    arith.TruncI,
+    memref.Load,
+    func.Return,
+    scf.Condition,
+    scf.Yield,
+)
 
 
 @dataclass(frozen=True)
 class Kernel:
     function: gpu.Func
     block: Sizes  # The threads in a block, which are the same at every launch.
-    writes: tuple[bool, ...]  # For each of its buffers.
+    writes: tuple[bool, ...]  # For each of its buffers. Its other arguments are scalars.
 
 
 class Host:
     """What a verified module's host function does. One of another form is a located error."""
 
     signature: Signature
-    workspace_bytes: int
+    rules: SizeRules
+    workspace_bytes: Size
     constants: bytes  # Each starts at a multiple of `ALIGNMENT`.
     kernels: list[Kernel]  # Those that are launched. `Dispatch.shader` is a place in this list.
     launches: dict[gpu.LaunchFunc, Dispatch]
@@ -55,6 +68,7 @@ class Host:
         self.kernels, self.launches = [], {}
         function = main_function(module)
         self.signature = _signature_of(function)
+        self.rules, self._measures = SizeRules(self.signature), 0
         self._read_arguments(function)
         self.plan = self._read_block(function.body)
         self.constants = b"".join(self._pieces)
@@ -76,22 +90,28 @@ class Host:
         *buffers, workspace = function.body.arguments
         places = [Slice("argument", index, 0, 0) for index in range(len(arguments))]
         places += [Slice("result", index, 0, 0) for index in range(len(results))]
-        for buffer, place, array in zip(buffers, places, arguments + results, strict=True):
-            size = math.prod(array.shape) * np.dtype(array.dtype).itemsize
-            if _bytes_of(buffer.type, function) != size:
+        needs = zip(buffers, places, arguments + results, self.rules.most_elements, strict=True)
+        for buffer, place, array, elements in needs:
+            size = elements * np.dtype(array.dtype).itemsize
+            if _bytes_of(buffer.type, function, size) != size:
                 raise function.error(
                     f"needs {size} bytes for {place.space} {place.index}, but has a {buffer.type}"
                 )
             self._slices[buffer] = replace(place, size=size)
-        self.workspace_bytes = _bytes_of(workspace.type, function)
+        declared = function.attributes.get(WORKSPACE)
+        given = kinds.SIZE.unwrap(declared) if declared and kinds.SIZE.accepts(declared) else None
+        self.workspace_bytes = _bytes_of(workspace.type, function, given)
+        self._check_known(function, [self.workspace_bytes])
         self._slices[workspace] = Slice("workspace", 0, 0, self.workspace_bytes)
 
     def _read_view(self, op: memref.View) -> Slice:
-        source, offset = self._slices[op.source], _integer(op.offset, op, "offset")
-        size = _bytes_of(op.result.type, op)
-        if not 0 <= offset <= source.size - size:
+        source, offset = self._slices[op.source], _number(op.offset, op, "offset")
+        unit = _element_bytes(op.result.type, op)
+        size = unit * (_number(op.sizes[0], op, "size") if op.sizes else op.result.shaped.size)
+        self._check_known(op, [offset, size])
+        if is_below(offset, 0) or is_below(source.size, offset + size):
             raise op.error(f"takes {size} bytes at offset {offset} of only {source.size}")
-        if (source.offset + offset) % _ELEMENT_BYTES[op.result.shaped.element]:
+        if typical(source.offset + offset) % unit:
             raise op.error(f"starts at a byte that is not aligned for {op.result.shaped.element}")
         return replace(source, offset=source.offset + offset, size=size)
 
@@ -116,11 +136,15 @@ class Host:
     def _read_block(self, block: ir.Block) -> Plan:
         return tuple(self._read_steps(block))
 
-    def _read_steps(self, block: ir.Block) -> Iterator[Dispatch | While | If]:
+    def _read_steps(self, block: ir.Block) -> Iterator[Step]:
         for op in block:
             match op:
                 case memref.View():
                     self._slices[op.result] = self._read_view(op)
+                case memref.Cast():
+                    self._slices[op.result] = self._slices[op.operands[0]]
+                case sizes.Measure():
+                    yield self._read_measure(op)
                 case memref.GetGlobal():
                     self._slices[op.result] = self._read_global(op)
                 case gpu.LaunchFunc():
@@ -150,15 +174,30 @@ class Host:
             if earlier is None or isinstance(earlier, _STEPS):
                 raise user.error("needs its flag to be loaded in its block, after the last step")
             earlier = earlier.previous
-        buffer, index = self._slices[load.buffer], _integer(load.indices[0], load, "index")
-        if not 0 <= index < buffer.size:
+        buffer, index = self._slices[load.buffer], _number(load.indices[0], load, "index")
+        self._check_known(load, [index])
+        if is_below(index, 0) or at_most(buffer.size, index):
             raise load.error(f"reads byte {index} of only {buffer.size}")
         return replace(buffer, offset=buffer.offset + index, size=1)
+
+    def _read_measure(self, op: sizes.Measure) -> Measure:
+        if op.count not in self._slices:
+            raise op.error("needs a buffer in the host function")
+        self._measures += 1
+        return Measure(op.symbol.name, self._slices[op.count])
+
+    def _check_known(self, op: ir.Operation, numbers: Iterable[Size], measures: int = 0) -> None:
+        try:
+            self.rules.check_known(numbers, measures)
+        except Error as error:
+            raise op.error(f"cannot run: {error}") from None
 
     def _read_launch(self, op: gpu.LaunchFunc) -> Dispatch:
         if not op.is_plain:
             raise op.error("can have only a grid, a block and arguments")
         block = _sizes(op.block, op)
+        if not all(isinstance(size, int) for size in block):
+            raise op.error("needs the sizes of its block to be constant")
         number = self._number_kernel(op, block)
         kernel = self.kernels[number]
         if block != kernel.block or kernel.function.known_block_size not in (None, block):
@@ -166,9 +205,12 @@ class Host:
             raise op.error(f"has {block} threads in a block, but {op.kernel} has {expected}")
         if not all(block):
             raise op.error("needs at least one thread in a block")
-        buffers = tuple([self._slices[argument] for argument in op.arguments])
+        count, grid = len(kernel.writes), _sizes(op.grid, op)
+        buffers = tuple([self._slices[argument] for argument in op.arguments[:count]])
+        scalars = tuple([_number(argument, op, "scalars") for argument in op.arguments[count:]])
+        self._check_known(op, grid + scalars, self._measures)
         _check_writes(op, buffers, kernel.writes)
-        return Dispatch(number, _sizes(op.grid, op), buffers)
+        return Dispatch(number, grid, buffers, scalars)
 
     def _number_kernel(self, op: gpu.LaunchFunc, block: Sizes) -> int:
         function = self._tables.lookup(op, op.kernel)
@@ -177,10 +219,11 @@ class Host:
         if function.buffers:
             raise function.error("cannot have workgroup or private buffers")
         if function not in self._numbers:
-            for type in function.function_type.inputs:
-                _bytes_of(type, function)
+            buffers = buffers_of(function)
+            for buffer in buffers:
+                _element_bytes(buffer.type, function)
             self._numbers[function] = len(self.kernels)
-            writes = tuple(map(is_written, function.body.arguments))
+            writes = tuple(map(is_written, buffers))
             self.kernels.append(Kernel(function, block, writes))
         return self._numbers[function]
 
@@ -191,37 +234,57 @@ def _signature_of(function: func.Func) -> Signature:
     return signature_of(function)
 
 
+def buffers_of(kernel: gpu.Func) -> Sequence[ir.Value]:
+    """Its arguments, without the scalars that they end with."""
+    buffers = list(kernel.inputs)
+    while buffers and buffers[-1].type is ir.index:
+        buffers.pop()
+    return buffers
+
+
 def is_flat(type: ir.Type) -> TypeGuard[ir.MemRefType]:
-    """Whether it is a memref of one static size, in ordinary memory."""
+    """Whether it is a memref of one axis, in ordinary memory."""
     return (
         isinstance(type, ir.MemRefType)
         and type.rank == 1
-        and type.is_static
         and type.layout is None
         and type.memory_space is None
     )
 
 
-def _bytes_of(type: ir.Type, op: ir.Operation) -> int:
-    """The size of a buffer, which must be of the kind that kernels take."""
+def _element_bytes(type: ir.Type, op: ir.Operation) -> int:
+    """The buffer must be of the kind that kernels take."""
     if not is_flat(type):
-        raise op.error(f"needs a memref with one static size, but has {type}")
+        raise op.error(f"needs a memref with one axis, but has {type}")
     if type.element not in _ELEMENT_BYTES:
         raise op.error(f"needs a buffer of {ir.commas(_ELEMENT_BYTES)}, but has {type}")
-    return type.size * _ELEMENT_BYTES[type.element]
+    return _ELEMENT_BYTES[type.element]
 
 
-def _integer(value: ir.Value, user: ir.Operation, what: str) -> int:
+def _bytes_of(type: ir.Type, op: ir.Operation, given: Size | None = None) -> Size:
+    """The size of a buffer. It is `given`, where the type does not tell."""
+    unit = _element_bytes(type, op)
+    assert isinstance(type, ir.MemRefType)
+    if type.is_static:
+        return type.size * unit
+    if given is None:
+        raise op.error(f"needs the attribute '{WORKSPACE}' to give the bytes of its {type}")
+    return given
+
+
+def _number(value: ir.Value, user: ir.Operation, what: str) -> Size:
+    if isinstance(value.op, sizes.Value):
+        return value.op.size
     constant = ir.constant_of(value)
     if not isinstance(constant, ir.IntegerAttr):
-        raise user.error(f"needs its {what} to be constant")
+        raise user.error(f"needs its {what} to be constant, or a 'sizes.value'")
     return constant.value
 
 
 def _sizes(values: tuple[ir.Value, ...], launch: gpu.LaunchFunc) -> Sizes:
-    x, y, z = (_integer(value, launch, "sizes") for value in values)
-    if min(x, y, z) < 0:
-        raise launch.error(f"has the negative size {min(x, y, z)}")
+    x, y, z = (_number(value, launch, "sizes") for value in values)
+    if negative := [size for size in (x, y, z) if isinstance(size, int) and size < 0]:
+        raise launch.error(f"has the negative size {min(negative)}")
     return x, y, z
 
 
@@ -246,4 +309,6 @@ def _check_writes(op: gpu.LaunchFunc, buffers: tuple[Slice, ...], writes: tuple[
 
 def _overlap(a: Slice, b: Slice) -> bool:
     in_same_buffer = a.space == b.space and a.index == b.index
-    return in_same_buffer and max(a.offset, b.offset) < min(a.offset + a.size, b.offset + b.size)
+    return in_same_buffer and all(
+        is_below(x.offset, y.offset + y.size) for x in (a, b) for y in (a, b)
+    )

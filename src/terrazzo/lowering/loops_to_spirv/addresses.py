@@ -3,27 +3,26 @@
 from terrazzo import ir
 from terrazzo.dialects import gpu, memref, scf, spirv, vector
 from terrazzo.lowering.loops_to_spirv.memref_rules import load
-from terrazzo.lowering.loops_to_spirv.types import ADDRESS_BYTES, pointer_to_block
+from terrazzo.lowering.loops_to_spirv.types import ADDRESS_BYTES, INDEX, pointer_to_block
 from terrazzo.targets.host import is_written
 
 TABLE = "__table"
 
 
 def load_buffers(kernel: gpu.Func, function: spirv.Func) -> list[ir.Value]:
-    """A pointer to the elements of each buffer, read once from the table of addresses."""
+    """A pointer to the elements of each buffer, and then each scalar, read once from the table."""
     if not (arguments := kernel.inputs):
         return []
     shared = buffers_between_threads(kernel)
-    entries = [
-        spirv.Member(_buffer_pointer(argument, argument in shared), argument.index * ADDRESS_BYTES)
-        for argument in arguments
-    ]
+    types = [INDEX if a.type is ir.index else _buffer_pointer(a, a in shared) for a in arguments]
+    entries = [spirv.Member(type, position * ADDRESS_BYTES) for position, type in enumerate(types)]
     table_type = pointer_to_block(entries, "PhysicalStorageBuffer", read_only=True)
     push_type = pointer_to_block([spirv.Member(table_type, 0)], "PushConstant")
     with ir.before(function):
         spirv.GlobalVariable(TABLE, push_type)
     table = load(_member(spirv.AddressOf(TABLE, push_type).result, 0))
-    return [_member(load(_member(table, a.index)), 0) for a in arguments]
+    loaded = (load(_member(table, argument.index)) for argument in arguments)
+    return [entry if entry.type is INDEX else _member(entry, 0) for entry in loaded]
 
 
 def buffers_between_threads(kernel: gpu.Func) -> list[ir.Value]:
@@ -32,7 +31,7 @@ def buffers_between_threads(kernel: gpu.Func) -> list[ir.Value]:
         return []
     repeats = bool(kernel.find(scf.While))
     written = (v for v in kernel.inputs if isinstance(v.type, ir.MemRefType) and is_written(v))
-    stores = memref.Store, vector.Store
+    stores = memref.Store, vector.Store, vector.MaskedStore
     return [v for v in written if repeats or not all(isinstance(u, stores) for u in v.users)]
 
 

@@ -13,7 +13,7 @@ from terrazzo.lowering.loops_to_spirv.types import (
     is_short_vector,
     storage_class_of,
 )
-from terrazzo.targets.host import is_flat
+from terrazzo.targets.host import buffers_of, is_flat
 
 STORED = (ir.i8, ir.i16, ir.i32, ir.i64, ir.f32, ir.f64)
 COMPUTED = (ir.i1, ir.index, *STORED)
@@ -54,7 +54,7 @@ def find_needs(kernel: gpu.Func, target: Target) -> ShaderNeeds:
     users = _first_users(kernel)
     for scalar, op in users.items():
         require(arithmetic_capability(convert_type(scalar)), scalar, op)
-    for buffer in kernel.inputs:
+    for buffer in buffers_of(kernel):
         element = buffer.shaped.element
         require(storage_capability(element, "PhysicalStorageBuffer"), element, kernel)
     for kind in dict.fromkeys(map(type, kernel.walk())):
@@ -78,7 +78,7 @@ def is_workgroup_allocation(op: ir.Operation) -> bool:
 def _first_users(kernel: gpu.Func) -> dict[ir.Type, ir.Operation]:
     """For each scalar type in the shader, the first op that has it, or else the kernel."""
     users: dict[ir.Type, ir.Operation] = {}
-    elements = [_element_of(type, STORED, kernel) for type in kernel.function_type.inputs]
+    elements = [_element_of(b.type, STORED, kernel, may_vary=True) for b in buffers_of(kernel)]
     elements += (_local_element(buffer, kernel) for buffer in kernel.buffers)
     for op in kernel.region.walk():
         for result in op.results:
@@ -103,8 +103,11 @@ def _local_element(buffer: ir.Value, op: ir.Operation) -> ir.Type:
     return _element_of(ir.MemRefType(buffer.shaped.shape, buffer.shaped.element), STORED, op)
 
 
-def _element_of(buffer: ir.Type, allowed: tuple[ir.Type, ...], op: ir.Operation) -> ir.Type:
-    if not is_flat(buffer):
+def _element_of(
+    buffer: ir.Type, allowed: tuple[ir.Type, ...], op: ir.Operation, may_vary: bool = False
+) -> ir.Type:
+    """Each call checks the length of a buffer whose size varies."""
+    if not is_flat(buffer) or not (may_vary or buffer.is_static):
         raise op.error(f"needs a memref with one static size, but has {buffer}")
     if buffer.element not in allowed:
         raise op.error(f"needs a buffer of {ir.commas(allowed)}, but has {buffer}")

@@ -3,7 +3,7 @@
 from functools import partial, reduce
 
 from terrazzo import ir
-from terrazzo.dialects import arith, math, spirv, vector
+from terrazzo.dialects import arith, math, scf, spirv, vector
 from terrazzo.lowering.loops_to_spirv.bits import Builder
 from terrazzo.lowering.loops_to_spirv.memref_rules import (
     element_pointer,
@@ -149,7 +149,9 @@ def combine(kind: str, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
     return (_FLOAT_COMBINERS if is_float else _COMBINERS)[kind](lhs, rhs).results[0]
 
 
-def _places(root: vector.Load | vector.Store, count: int) -> list[list[ir.Value]]:
+def _places(
+    root: vector.Load | vector.Store | vector.MaskedLoad | vector.MaskedStore, count: int
+) -> list[list[ir.Value]]:
     """The indices of each element."""
     if count == 1:
         return [list(root.indices)]
@@ -170,4 +172,29 @@ def store_elements(root: vector.Store) -> list[ir.Value]:
     parts = [root.value] if holds_vectors(root.buffer) else elements_of(root.value)
     for part, indices in zip(parts, _places(root, len(parts)), strict=True):
         store(element_pointer(root.buffer, indices), part)
+    return []
+
+
+@RULES.rule(m.op(vector.MaskedLoad))
+def load_chosen_elements(root: vector.MaskedLoad) -> ir.Value:
+    """SPIR-V has no masks, so each element has a branch, which is yet to be converted."""
+    flags, elements = elements_of(root.mask), list[ir.Value]()
+    places, fallbacks = _places(root, len(flags)), elements_of(root.fallback)
+    for flag, indices, fallback in zip(flags, places, fallbacks, strict=True):
+        branch = scf.If(flag, [fallback.type])
+        with ir.at_end(branch.then_block):
+            scf.Yield([load(element_pointer(root.buffer, indices))])
+        with ir.at_end(branch.else_block):
+            scf.Yield([fallback])
+        elements += branch.outputs
+    return vector_of(elements)
+
+
+@RULES.rule(m.op(vector.MaskedStore))
+def store_chosen_elements(root: vector.MaskedStore) -> list[ir.Value]:
+    flags, parts = elements_of(root.mask), elements_of(root.value)
+    for flag, indices, part in zip(flags, _places(root, len(flags)), parts, strict=True):
+        with ir.at_end(scf.If(flag).then_block):
+            store(element_pointer(root.buffer, indices), part)
+            scf.Yield([])
     return []

@@ -1,22 +1,28 @@
 """The CPU as a device: each call of a program is one native call."""
 
 import struct
+from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from terrazzo.artifact import ALIGNMENT, CPU_ENTRY, Code, CpuCode, Target
-from terrazzo.artifact.sizes import SizeRules
-from terrazzo.runtime.calls import Bind
+from terrazzo.artifact.code import OVERFLOWED
+from terrazzo.artifact.formulas import evaluator
+from terrazzo.artifact.sizes import CallSizes, SizeRules
+from terrazzo.runtime.calls import Bind, Run
 from terrazzo.runtime.cpu.linker import Library
 from terrazzo.runtime.cpu.pool import THREAD_LIMIT, Pool, check_platform
 from terrazzo.runtime.cpu.target import architecture_of, host_target, system_of
 from terrazzo.runtime.device import Device
 from terrazzo.runtime.host import HOST_MEMORY
-from terrazzo.runtime.memory import Buffer
+from terrazzo.runtime.memory import Buffer, size_class
 from terrazzo.support import Error, plural
 from terrazzo.support.forking import COMPILER_LOCK
 from terrazzo.support.numbers import round_up
 
-SMALL_WORKSPACE = 16384
+# Small workspaces are quicker to keep than to find. Where sizes vary, they all share one size.
+SMALL_WORKSPACE, SHARED_WORKSPACE = 1 << 14, 1 << 18
 PORTABLE = "compile it on this machine, or for an older processor with `terrazzo compile --cpu`"
 
 
@@ -34,8 +40,7 @@ class CpuDevice(Device):
         if self._pool is None:
             with COMPILER_LOCK:
                 self._pool = self._pool or Pool(self.target)
-        run = Executable(code, constants, self._pool).run
-        return lambda sizes: run
+        return Executable(code, rules, constants, self._pool).bind
 
     def _check_target(self, wanted: Target) -> None:
         if any(part(wanted) != part(self.target) for part in (architecture_of, system_of)):
@@ -53,20 +58,49 @@ def open_cpu(name: str) -> CpuDevice:
 class Executable:
     """A loaded object file. Each call has a workspace of its own, so calls may overlap."""
 
-    def __init__(self, code: CpuCode, constants: Buffer, pool: Pool) -> None:
-        self._call = pool.call_interruptibly if code.has_loops else pool.call
-        self._idle: list[Buffer] = []  # Small workspaces, which are quicker to keep than to find.
+    def __init__(self, code: CpuCode, rules: SizeRules, constants: Buffer, pool: Pool) -> None:
+        memory = [code.workspace_bytes, code.scratch_bytes, *code.scratch_sizes]
+        rules.check_known(memory)
+        self.memory_at, self.threads = evaluator(memory), pool.threads
+        self.call = pool.call_interruptibly if code.has_loops else pool.call
+        self.idle: list[Buffer] = []  # Small workspaces, all of one size.
         self._library = Library(code.object_file, CPU_ENTRY)
         self._constants = constants
-        stride = round_up(code.scratch_bytes, ALIGNMENT)
-        self._scratch_offset = round_up(code.workspace_bytes, ALIGNMENT)
-        self._workspace_bytes = self._scratch_offset + pool.threads * stride
-        HOST_MEMORY.spares.keep_for(self, [self._workspace_bytes])
-        arguments, results = len(code.signature.arguments), len(code.signature.outputs)
-        header = self._library.addresses[CPU_ENTRY], self._constants.address, stride, arguments
-        self._pack = partial(
-            struct.Struct(f"{len(header) + 3 + arguments + results}P").pack, *header
-        )
+        self._arguments = len(rules.arguments) + bool(rules.symbols)
+        results = len(rules.outputs) + bool(rules.measured)
+        self._record = struct.Struct(f"{7 + self._arguments + results}P")
+
+    def bind(self, sizes: CallSizes) -> Run:
+        sized = SizedExecutable(self, sizes)
+        return sized.run_measuring if sizes.rules.measured else sized.run
+
+    def packer(self, scratch_stride: int) -> Callable[..., bytes]:
+        """Takes the fields of call.ll's `%Call` from the workspace on."""
+        entry, constants = self._library.addresses[CPU_ENTRY], self._constants.address
+        return partial(self._record.pack, entry, constants, scratch_stride, self._arguments)
+
+
+class SizedExecutable:
+    """An executable at one set of sizes."""
+
+    def __init__(self, executable: Executable, sizes: CallSizes) -> None:
+        self._executable, self._call, self._sizes = executable, executable.call, sizes
+        workspace, *scratch = executable.memory_at(sizes)
+        stride = round_up(max(scratch), ALIGNMENT)
+        self._pack = executable.packer(stride)
+        self._scratch_offset = round_up(max(workspace, 0), ALIGNMENT)
+        size = self._scratch_offset + executable.threads * stride
+        self._values: list[Buffer] = []  # The one more argument of a program with symbols.
+        if symbols := sizes.rules.symbols:
+            values = [sizes[name] for name in symbols if name in sizes]
+            self._values.append(HOST_MEMORY.borrow(np.array(values, np.int64)))
+            self._is_small = size <= SHARED_WORKSPACE
+            self._workspace_bytes = SHARED_WORKSPACE if self._is_small else size_class(size)
+        else:
+            self._is_small, self._workspace_bytes = size <= SMALL_WORKSPACE, size
+        self._idle = executable.idle if self._is_small else []
+        if not self._is_small:
+            HOST_MEMORY.spares.keep_for(self, [self._workspace_bytes])
 
     def run(self, arguments: list[Buffer], results: list[Buffer]) -> None:
         try:
@@ -75,8 +109,19 @@ class Executable:
             workspace = HOST_MEMORY.allocate(self._workspace_bytes)
         start = workspace.address
         fields = [start, start + self._scratch_offset, THREAD_LIMIT.get()]
-        for buffer in arguments + results:
+        for buffer in arguments + self._values + results:
             fields.append(buffer.address)
-        self._call(self._pack(*fields))
-        if self._workspace_bytes <= SMALL_WORKSPACE:
+        status = self._call(self._pack(*fields))
+        if self._is_small:
             self._idle.append(workspace)
+        if status == OVERFLOWED:
+            raise Error(f"the program's indices would pass 64 bits, as {self._sizes.describe()}")
+
+    def run_measuring(
+        self, arguments: list[Buffer], results: list[Buffer], sizes: CallSizes
+    ) -> None:
+        """Where the code has stopped at a requirement, `measure` finds the same one, and raises."""
+        counts = np.zeros(len(sizes.rules.measured), np.int64)
+        self.run(arguments, [*results, HOST_MEMORY.borrow(counts)])
+        for symbol, count in zip(sizes.rules.measured, counts.tolist(), strict=True):
+            sizes.measure(symbol.name, count)

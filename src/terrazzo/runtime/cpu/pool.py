@@ -44,9 +44,11 @@ class Pool:
         self._reset_pool(self.threads)
         self._main_thread = threading.main_thread().ident
 
-    def call_interruptibly(self, record: bytes) -> None:
+    def call_interruptibly(self, record: bytes) -> int:
         """Python handles signals only on the main thread."""
-        (self._call_watched if threading.get_ident() == self._main_thread else self.call)(record)
+        is_main = threading.get_ident() == self._main_thread
+        status: int = (self._call_watched if is_main else self.call)(record)
+        return status
 
 
 def check_platform(target: Target) -> None:

@@ -3,16 +3,21 @@
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
-from terrazzo.artifact import Dispatch, Shader, Slice, VulkanCode
+from terrazzo.artifact import Dispatch, Plan, Shader, Slice, VulkanCode
 from terrazzo.artifact.code import steps_in
-from terrazzo.runtime.array import Layout
 from terrazzo.runtime.vulkan.adapter import Adapter
+from terrazzo.runtime.vulkan.stages import slices_in
 from terrazzo.support import Error
 
 SPIRV_MAGIC = (0x07230203).to_bytes(4, "little")
 OP_ENTRY_POINT = 15
+# A last tile counts on past the end of its axis, and that must not overflow either.
+LARGEST_SIZE = 2**31 - 2**24
+MOST_BYTES = 2**32  # A driver may work out an element's offset with 32 bits too.
+
+# The bytes of a call's buffers, by the space and index of a `Slice`.
+BufferSizes = dict[tuple[str, int], int]
 
 
 def check_code(code: VulkanCode, adapter: Adapter) -> None:
@@ -25,22 +30,19 @@ def check_code(code: VulkanCode, adapter: Adapter) -> None:
         )
     for shader in code.shaders:
         _check_shader(shader, adapter)
-    sizes = buffer_sizes(code)
     for step in steps_in(code.plan):
         if isinstance(step, Dispatch):
-            _check_dispatch(step, code.shaders, adapter)
-            for part in step.buffers:
-                _check_bounds(part, sizes)
-        else:
-            _check_bounds(replace(step.flag, size=1), sizes)
+            _check_arguments(step, code.shaders)
 
 
-def buffer_sizes(code: VulkanCode) -> dict[tuple[str, int], int]:
-    """By the space and index of a `Slice`: the workspace, constants, arguments and results."""
-    sizes = {("workspace", 0): code.workspace_bytes, ("constants", 0): len(code.constants)}
-    for space, types in ("argument", code.signature.arguments), ("result", code.signature.outputs):
-        sizes |= {(space, i): Layout.of(array_type).nbytes for i, array_type in enumerate(types)}
-    return sizes
+def check_plan(plan: Plan, shaders: Sequence[Shader], sizes: BufferSizes, adapter: Adapter) -> None:
+    """For a plan at actual sizes, of code that has passed `check_code`."""
+    for step in steps_in(plan):
+        if isinstance(step, Dispatch):
+            check_grid(shaders[step.shader].name, step.groups, adapter)
+            _check_indices(step, shaders[step.shader])
+        for part in slices_in(step):
+            _check_bounds(part, sizes)
 
 
 def check_workgroup(name: str, block: Sequence[int], adapter: Adapter) -> None:
@@ -81,16 +83,37 @@ def _entry_points(binary: bytes) -> Iterator[str]:
         start += 4 * max(words, 1)
 
 
-def _check_dispatch(dispatch: Dispatch, shaders: Sequence[Shader], adapter: Adapter) -> None:
+def _check_arguments(dispatch: Dispatch, shaders: Sequence[Shader]) -> None:
     if dispatch.shader >= len(shaders):
         raise Error(f"the program's plan runs shader {dispatch.shader}, which is not there")
     shader = shaders[dispatch.shader]
     if len(dispatch.buffers) != len(shader.writes):
         raise Error(f"the program's plan gives {shader.name} the wrong number of buffers")
-    check_grid(shader.name, dispatch.groups, adapter)
+    if len(dispatch.scalars) != shader.scalars:
+        raise Error(f"the program's plan gives {shader.name} the wrong number of scalars")
 
 
-def _check_bounds(part: Slice, sizes: dict[tuple[str, int], int]) -> None:
+def _check_indices(dispatch: Dispatch, shader: Shader) -> None:
+    """What the compiler cannot check of a shader whose sizes vary."""
+
+    def check(count: int, what: str, limit: int = LARGEST_SIZE) -> None:
+        if abs(count) > limit:
+            raise Error(
+                f"{shader.name} needs {what.format(f'{count:,}')},"
+                f" but a shader's indices have 32 bits, which allows {limit:,}"
+            )
+
+    for part, unit in zip(dispatch.buffers, shader.element_bytes, strict=False):
+        check(part.size // max(unit, 1), "a tensor of {} elements")
+        check(part.size, "a tensor of {} bytes", MOST_BYTES)
+    for scalar in dispatch.scalars:
+        check(scalar, "the index {}")
+    if shader.scalars or shader.element_bytes:
+        check(math.prod(dispatch.groups), "{} workgroups")
+
+
+def _check_bounds(part: Slice, sizes: BufferSizes) -> None:
     """Nothing checks an access through an address, so this is the last chance to."""
-    if part.offset + part.size > sizes.get((part.space, part.index), -1):
+    end = sizes.get((part.space, part.index), -1)
+    if not 0 <= part.offset <= part.offset + part.size <= end:
         raise Error(f"the program's plan reaches outside its buffers, with {part}")

@@ -33,8 +33,7 @@ class VulkanDevice(Device):
         if not isinstance(code, VulkanCode):
             return super()._prepare(code, rules, constants)
         check_code(code, self.driver.adapter)
-        run = Executable(code, constants, self.driver, self.memory).run
-        return lambda sizes: run
+        return Executable(code, rules, constants, self.driver, self.memory).bind
 
 
 def named_adapters() -> dict[str, Adapter]:

@@ -1,6 +1,6 @@
-"""Recording a plan once, and replaying it for each call.
+"""Recording a plan once for a set of sizes, and replaying it for each call.
 
-The recorded commands hold no buffer's address, only that of a row in the program's table. A call
+The recorded commands hold no buffer's address, only that of a row in the recording's table. A call
 fills the table in, and then submits the commands as they are.
 """
 
@@ -10,24 +10,34 @@ import ctypes
 import itertools
 import threading
 from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from terrazzo.artifact import Dispatch, If, Plan, Slice, VulkanCode, While
+from terrazzo.artifact import Dispatch, If, Measure, Plan, Slice, VulkanCode, While
 from terrazzo.artifact.code import ROUNDS_CORRECTLY, steps_in
-from terrazzo.runtime.memory import Buffer
-from terrazzo.runtime.vulkan.checks import buffer_sizes
+from terrazzo.artifact.formulas import evaluator
+from terrazzo.artifact.sizes import CallSizes, SizeRules
+from terrazzo.runtime.array import dtype_named
+from terrazzo.runtime.calls import RECENT_SIZES, Run
+from terrazzo.runtime.memory import Buffer, Bytes, size_class
+from terrazzo.runtime.vulkan.checks import BufferSizes, check_plan
 from terrazzo.runtime.vulkan.driver import COMPUTE, CommandPool, Driver
 from terrazzo.runtime.vulkan.generated import vk
 from terrazzo.runtime.vulkan.hazards import needs_barriers
 from terrazzo.runtime.vulkan.memory import VulkanMemory
+from terrazzo.runtime.vulkan.stages import stages_of
+from terrazzo.support import Error
 
 ADDRESS_BYTES = 8
 
 
 class Place(NamedTuple):
-    """A byte in one of a call's buffers: the workspace, constants, arguments and results."""
+    """A byte in one of a call's buffers: the workspace, constants, arguments and results.
+
+    After those comes one at the address 0, in which an offset is a scalar.
+    """
 
     buffer: int
     offset: int
@@ -53,42 +63,165 @@ class Executable:
     """Loaded code, which has passed `check_code`."""
 
     def __init__(
-        self, code: VulkanCode, constants: Buffer, driver: Driver, memory: VulkanMemory
+        self,
+        code: VulkanCode,
+        rules: SizeRules,
+        constants: Buffer,
+        driver: Driver,
+        memory: VulkanMemory,
     ) -> None:
-        self._driver, self._memory = driver, memory
-        self._workspace_bytes = code.workspace_bytes
-        # Arguments from the host are copied, into buffers that are worth reusing too.
-        memory.spares.keep_for(self, buffer_sizes(code).values())
-        self._constants = constants
-        entries = sum(
-            len(step.buffers) for step in steps_in(code.plan) if isinstance(step, Dispatch)
-        )
-        self._table = memory.store(np.zeros(ADDRESS_BYTES * entries, np.uint8))
-        driver.free_dead_pipelines()
-        self._recorder = Recorder(code, driver, self._table.address)
-        self._steps = self._recorder.record(code.plan)
-        self._owners = np.array([place.buffer for place in self._recorder.table], np.intp)
-        self._offsets = np.array([place.offset for place in self._recorder.table], np.uint64)
-        self._table_is_for: list[int] = []
-        self._lock = threading.Lock()  # There is one table, so calls take turns.
+        self._driver, self._memory, self._constants = driver, memory, constants
+        self._recorder = Recorder(code, rules, driver, memory)
+        # A call's first recording lives as long as its `Run`, and these are the later ones.
+        later = lru_cache(RECENT_SIZES * len(rules.measured))
+        self._recording_after_measure = later(self._recorder.record)
 
-    def run(self, arguments: list[Buffer], results: list[Buffer]) -> None:
+    def bind(self, sizes: CallSizes) -> Run:
+        first = self._recorder.record(*sizes.items())
+        size = first.buffer_sizes["workspace", 0]
+        room = size_class(size) if sizes.rules.symbols else size
+        # Arguments from the host are copied, into buffers that are worth reusing too.
+        copies = [n for (space, _), n in first.buffer_sizes.items() if space == "argument"]
+        self._memory.spares.keep_for(first, [room, *copies])
+        return partial(self._run, first, size, room)
+
+    def _run(
+        self,
+        recording: Recording,
+        workspace_bytes: int,
+        room: int,
+        arguments: list[Buffer],
+        results: list[Buffer],
+        sizes: CallSizes | None = None,
+    ) -> None:
         self._driver.check_usable()
-        with self._lock:
-            workspace = self._memory.allocate(self._workspace_bytes)
+        with recording.lock:
+            workspace = self._memory.allocate(workspace_bytes, room)
             buffers = [workspace, self._constants, *arguments, *results]
-            self._fill_table([buffer.address for buffer in buffers])
-            replay = Replay(self._memory, buffers)
-            replay.follow(self._steps)
-            if replay.pending:
-                self._driver.submit(replay.pending)
+            count = recording.replay(buffers)
+        while sizes is not None and recording.measure is not None:
+            sizes.measure(recording.measure.symbol, count)
+            recording = self._recording_after_measure(*sizes.items())
+            with recording.lock:
+                count = recording.replay(buffers)
+
+
+class Recorder:
+    """Owns a program's pipelines, which all its recordings share."""
+
+    def __init__(
+        self, code: VulkanCode, rules: SizeRules, driver: Driver, memory: VulkanMemory
+    ) -> None:
+        self.driver, self.memory, self.shaders, self._rules = driver, memory, code.shaders, rules
+        self._stages = stages_of(code.plan, rules)
+        sizes = {("workspace", 0): code.workspace_bytes, ("constants", 0): len(code.constants)}
+        elements = iter(rules.most_elements)
+        for space, arrays in (
+            ("argument", code.signature.arguments),
+            ("result", code.signature.outputs),
+        ):
+            for index, array in enumerate(arrays):
+                sizes[space, index] = next(elements) * dtype_named(array.dtype).itemsize
+        rules.check_known(sizes.values())
+        self.numbers = {key: number for number, key in enumerate(sizes)}
+        self._buffer_sizes = evaluator([*sizes.values()])
+        driver.free_dead_pipelines()
+        self.layout = driver.create_layout(self, ADDRESS_BYTES)
+        flags = [ROUNDS_CORRECTLY] if driver.adapter.rounds_correctly else []
+        self.pipelines = [
+            driver.create_pipeline(self, shader.binary, shader.name, self.layout, flags)
+            for shader in code.shaders
+        ]
+
+    def record(self, *values: tuple[str, int]) -> Recording:
+        """The stage that follows the last measure among the symbols' values."""
+        self.driver.check_usable()
+        symbols = CallSizes(self._rules)
+        symbols.update(values)
+        plan = self._stages[sum(each.name in symbols for each in self._rules.measured)].at(symbols)
+        sizes = {
+            key: max(n, 0) for key, n in zip(self.numbers, self._buffer_sizes(symbols), strict=True)
+        }
+        try:
+            check_plan(plan, self.shaders, sizes, self.driver.adapter)
+        except Error as error:
+            raise Error(f"{error} ({symbols.describe()})") if symbols else error from None
+        return Recording(self, plan, sizes)
+
+
+class Recording:
+    """The command buffers for one stage of a plan at one set of sizes, and their table."""
+
+    def __init__(self, recorder: Recorder, plan: Plan, buffer_sizes: BufferSizes) -> None:
+        self.buffer_sizes = buffer_sizes
+        self.measure = plan[-1] if plan and isinstance(plan[-1], Measure) else None
+        self.lock = threading.Lock()  # There is one table, so calls take turns.
+        self._recorder, self._memory = recorder, recorder.memory
+        dispatches = (step for step in steps_in(plan) if isinstance(step, Dispatch))
+        entries = sum(len(step.buffers) + len(step.scalars) for step in dispatches)
+        self._table = self._memory.store(np.zeros(ADDRESS_BYTES * entries, np.uint8))
+        self._places: list[Place] = []
+        self._pool = CommandPool(recorder.driver)
+        self._steps = self._record(plan)
+        self._owners = np.array([place.buffer for place in self._places], np.intp)
+        self._offsets = np.array([place.offset for place in self._places], np.uint64)
+        self._table_is_for: list[int] = []
+
+    def replay(self, buffers: list[Buffer]) -> int:
+        """Runs the stage, and gives the count of its measure, if any. The caller has the lock."""
+        self._fill_table([buffer.address for buffer in buffers])
+        replay = Replay(self._memory, buffers)
+        replay.follow(self._steps)
+        if self.measure is not None:
+            return int(replay.read(self._place(self.measure.count), 4).view(np.int32)[0])
+        if replay.pending:
+            self._recorder.driver.submit(replay.pending)
+        return 0
 
     def _fill_table(self, addresses: list[int]) -> None:
         if addresses != self._table_is_for:
             self._table_is_for = []  # In case the write is interrupted.
-            entries = np.array(addresses, np.uint64)[self._owners] + self._offsets
+            entries = np.array([*addresses, 0], np.uint64)[self._owners] + self._offsets
             self._memory.write(self._table, entries.view(np.uint8))
             self._table_is_for = addresses
+
+    def _record(self, plan: Plan) -> Steps:
+        steps: Steps = []
+        for _, group in itertools.groupby(plan, type):
+            run = list(group)
+            if dispatches := [step for step in run if isinstance(step, Dispatch)]:
+                steps.append(self._record_run(dispatches))
+            steps += [self._record_choice(step) for step in run if isinstance(step, While | If)]
+        return steps
+
+    def _record_choice(self, step: While | If) -> Loop | Branch:
+        flag = self._place(step.flag)
+        if isinstance(step, While):
+            return Loop(self._record(step.condition), flag, self._record(step.body))
+        return Branch(flag, self._record(step.if_true), self._record(step.if_false))
+
+    def _record_run(self, dispatches: Sequence[Dispatch]) -> int:
+        commands = self._pool.allocate()
+        barriers = needs_barriers(dispatches, self._recorder.shaders)
+        with self._pool.recording(commands, COMPUTE):
+            for dispatch, needs_barrier in zip(dispatches, barriers, strict=True):
+                if needs_barrier:
+                    self._pool.barrier(commands, COMPUTE, (COMPUTE,))
+                self._record_dispatch(commands, dispatch)
+        return commands
+
+    def _record_dispatch(self, commands: int, dispatch: Dispatch) -> None:
+        row = ctypes.c_uint64(self._table.address + ADDRESS_BYTES * len(self._places))
+        self._places += map(self._place, dispatch.buffers)
+        self._places += [Place(-1, scalar % 2**32) for scalar in dispatch.scalars]
+        api, stage = self._recorder.driver.api, vk.SHADER_STAGE_COMPUTE_BIT
+        pipeline, layout = self._recorder.pipelines[dispatch.shader], self._recorder.layout
+        api.vkCmdBindPipeline(commands, vk.PIPELINE_BIND_POINT_COMPUTE, pipeline)
+        api.vkCmdPushConstants(commands, layout, stage, 0, ADDRESS_BYTES, ctypes.byref(row))
+        api.vkCmdDispatch(commands, *dispatch.groups)
+
+    def _place(self, part: Slice) -> Place:
+        return Place(self._recorder.numbers[part.space, part.index], part.offset)
 
 
 class Replay:
@@ -111,60 +244,8 @@ class Replay:
                     self.pending.append(step)
 
     def _is_set(self, flag: Place) -> bool:
+        return bool(self.read(flag, 1)[0])
+
+    def read(self, place: Place, size: int) -> Bytes:
         pending, self.pending = self.pending, []
-        return self._memory.read_byte(self._buffers[flag.buffer], flag.offset, pending) != 0
-
-
-class Recorder:
-    """Makes and owns a program's pipelines and command buffers, and lays out its table."""
-
-    def __init__(self, code: VulkanCode, driver: Driver, table_address: int) -> None:
-        self._driver, self._api = driver, driver.api
-        self._shaders = code.shaders
-        self._table_address = table_address
-        self.table: list[Place] = []
-        self._numbers = {key: number for number, key in enumerate(buffer_sizes(code))}
-        self._pool = CommandPool(driver)
-        self._layout = driver.create_layout(self, ADDRESS_BYTES)
-        flags = [ROUNDS_CORRECTLY] if driver.adapter.rounds_correctly else []
-        self._pipelines = [
-            driver.create_pipeline(self, shader.binary, shader.name, self._layout, flags)
-            for shader in code.shaders
-        ]
-
-    def record(self, plan: Plan) -> Steps:
-        steps: Steps = []
-        for _, group in itertools.groupby(plan, type):
-            run = list(group)
-            if dispatches := [step for step in run if isinstance(step, Dispatch)]:
-                steps.append(self._record_run(dispatches))
-            steps += [self._record_choice(step) for step in run if not isinstance(step, Dispatch)]
-        return steps
-
-    def _record_choice(self, step: While | If) -> Loop | Branch:
-        flag = self._place(step.flag)
-        if isinstance(step, While):
-            return Loop(self.record(step.condition), flag, self.record(step.body))
-        return Branch(flag, self.record(step.if_true), self.record(step.if_false))
-
-    def _record_run(self, dispatches: Sequence[Dispatch]) -> int:
-        commands = self._pool.allocate()
-        barriers = needs_barriers(dispatches, self._shaders)
-        with self._pool.recording(commands, COMPUTE):
-            for dispatch, needs_barrier in zip(dispatches, barriers, strict=True):
-                if needs_barrier:
-                    self._pool.barrier(commands, COMPUTE, (COMPUTE,))
-                self._record_dispatch(commands, dispatch)
-        return commands
-
-    def _record_dispatch(self, commands: int, dispatch: Dispatch) -> None:
-        row = ctypes.c_uint64(self._table_address + ADDRESS_BYTES * len(self.table))
-        self.table += map(self._place, dispatch.buffers)
-        api, stage = self._api, vk.SHADER_STAGE_COMPUTE_BIT
-        pipeline = self._pipelines[dispatch.shader]
-        api.vkCmdBindPipeline(commands, vk.PIPELINE_BIND_POINT_COMPUTE, pipeline)
-        api.vkCmdPushConstants(commands, self._layout, stage, 0, ADDRESS_BYTES, ctypes.byref(row))
-        api.vkCmdDispatch(commands, *dispatch.groups)
-
-    def _place(self, part: Slice) -> Place:
-        return Place(self._numbers[part.space, part.index], part.offset)
+        return self._memory.read_after(pending, self._buffers[place.buffer], place.offset, size)

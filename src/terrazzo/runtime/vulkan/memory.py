@@ -35,7 +35,7 @@ class VulkanMemory(Memory):
         return self._allocator.allocate(size)
 
     @abstractmethod
-    def read_byte(self, buffer: Buffer, offset: int, after: Sequence[int]) -> int:
+    def read_after(self, after: Sequence[int], buffer: Buffer, offset: int, size: int) -> Bytes:
         """Runs some command buffers, and then reads, with a single wait for the device."""
 
 
@@ -51,10 +51,10 @@ class MappedMemory(VulkanMemory):
     def read(self, buffer: Buffer) -> Bytes:
         return self._view(buffer, writable=False)
 
-    def read_byte(self, buffer: Buffer, offset: int, after: Sequence[int]) -> int:
+    def read_after(self, after: Sequence[int], buffer: Buffer, offset: int, size: int) -> Bytes:
         if after:
             self._driver.submit(after)
-        return int(self.read(buffer)[offset])
+        return self.read(buffer)[offset : offset + size]
 
     def _view(self, buffer: Buffer, *, writable: bool) -> Bytes:
         self._driver.check_usable()
@@ -95,10 +95,10 @@ class StagedMemory(VulkanMemory):
             self._download(buffer.block, start, data[start : start + self._window.size], after=())
         return data
 
-    def read_byte(self, buffer: Buffer, offset: int, after: Sequence[int]) -> int:
-        byte = np.empty(1, np.uint8)
-        self._download(buffer.block, offset, byte, after)
-        return int(byte[0])
+    def read_after(self, after: Sequence[int], buffer: Buffer, offset: int, size: int) -> Bytes:
+        data = np.empty(size, np.uint8)
+        self._download(buffer.block, offset, data, after)
+        return data
 
     def _download(self, block: DeviceBlock, start: int, piece: Bytes, after: Sequence[int]) -> None:
         region = vk.BufferCopy(srcOffset=block.offset + start, size=piece.size)

@@ -10,7 +10,7 @@ from terrazzo.targets.cpu.module import translate
 
 def build(module: ir.Operation, target: Target) -> CpuCode:
     """The object file and the constants for a module at the loops level."""
-    text, host, scratch_bytes = translate(module, target)
+    text, host, scratch_bytes, scratch_sizes = translate(module, target)
     has_loops = bool(main_function(module).find(scf.While))
     return CpuCode(
         host.signature,
@@ -20,4 +20,5 @@ def build(module: ir.Operation, target: Target) -> CpuCode:
         host.workspace_bytes,
         scratch_bytes,
         has_loops,
+        scratch_sizes,
     )

@@ -3,13 +3,23 @@
 Where each launch finds its buffers is data, which one small function turns into addresses. As
 code it would take twice as long to compile, and LLVM would keep the addresses that recur in an
 ever larger stack frame.
+
+A program with symbols has a table, `%sizes`: their values, and then each scalar, count of tiles
+and address that depends on them. One function fills it at the start, and after each measure.
 """
 
-from terrazzo.artifact import CPU_ENTRY, Dispatch, If, Plan, Slice, While
+from typing import NamedTuple
+
+from terrazzo.artifact import CPU_ENTRY, Dispatch, If, Measure, Plan, Slice, While
+from terrazzo.artifact.code import OVERFLOWED, REFUSED, STOPPED
+from terrazzo.artifact.sizes import SizeRules
+from terrazzo.support.sizes import Size, Symbolic
+from terrazzo.targets.cpu.formulas import SizeWriter
 from terrazzo.targets.cpu.writer import Writer
 from terrazzo.targets.host import Host
 
 _SPACES = ("argument", "result", "workspace", "constants")
+_SIZES = len(_SPACES)  # The table is one more space.
 
 # It only makes calls, and optimising it would take time that grows faster than its length.
 _HEADER = (
@@ -22,7 +32,6 @@ _TYPES = """\
 """
 # Each of the spaces is an array of addresses; the last two have just one.
 _PROLOGUE = """\
-%spaces = alloca [4 x ptr]
 %workspace.slot = alloca ptr
 store ptr %workspace, ptr %workspace.slot
 %constants.slot = getelementptr inbounds %Context, ptr %context, i32 0, i32 1
@@ -63,6 +72,37 @@ done:
   ret void
 }
 """
+_LAUNCH = """\
+; Runs a kernel on a count of tiles that is known only at the call.
+define internal void @launch_tiles(ptr %context, ptr %spaces, ptr %buffers,
+    ptr %kernel, i64 %first, i64 %count, ptr %tiles.slot) #0 {
+entry:
+  %tiles = load i64, ptr %tiles.slot
+  %any = icmp sgt i64 %tiles, 0
+  br i1 %any, label %prepare, label %done
+prepare:
+  call void @locate(ptr %spaces, ptr %buffers, i64 %first, i64 %count)
+  %is_one = icmp eq i64 %tiles, 1
+  br i1 %is_one, label %alone, label %together
+alone:
+  %scratch.slot = getelementptr inbounds %Context, ptr %context, i32 0, i32 2
+  %scratch = load ptr, ptr %scratch.slot
+  call void %kernel(ptr %buffers, i64 0, ptr %scratch)
+  br label %done
+together:
+  %parallel_for = load ptr, ptr %context
+  call void %parallel_for(ptr %context, ptr %kernel, ptr %buffers, i64 %tiles)
+  br label %done
+done:
+  ret void
+}
+"""
+
+
+class _Place(NamedTuple):
+    space: int
+    buffer: int
+    offset: Size
 
 
 def kernel_symbol(number: int) -> str:
@@ -71,42 +111,147 @@ def kernel_symbol(number: int) -> str:
 
 
 def entry_text(host: Host) -> str:
-    out = _EntryWriter()
-    most_buffers = max((len(kernel.writes) for kernel in host.kernels), default=0)
-    out.do(f"%buffers = alloca [{max(most_buffers, 1)} x ptr]")
-    for line in _PROLOGUE.splitlines():
-        out.do(line)
+    out = _EntryWriter(host.rules)
     out.write_plan(host.plan)
     out.do("ret i32 0")
-    out.begin("stopped")
-    out.do("ret i32 1")
-    return "\n".join([_TYPES, out.text(_HEADER), _LOCATE, _places_text(out.places)])
+    out.finish(max((len(kernel.function.inputs) for kernel in host.kernels), default=0))
+    parts = [_TYPES, out.text(_HEADER), _LOCATE, _places_text(out.places)]
+    return "\n".join(parts + ([_LAUNCH, out.table_text()] if out.has_table else []))
 
 
 class _EntryWriter(Writer):
-    def __init__(self) -> None:
+    def __init__(self, rules: SizeRules) -> None:
         super().__init__()
-        self.places: list[Slice] = []
+        self.places: list[_Place] = []
+        self._rules = rules
+        self._slots: dict[Size | _Place, int] = {}  # Of the table, after those of the symbols.
+
+    @property
+    def has_table(self) -> bool:
+        return bool(self._rules.symbols or self._slots)
+
+    def finish(self, most_arguments: int) -> None:
+        """Writes the other ways out, and then the start, which depends on all the rest."""
+        statuses = (STOPPED, OVERFLOWED, REFUSED) if self.has_table else (STOPPED,)
+        for label, status in zip(("stopped", "overflowed", "refused"), statuses, strict=False):
+            self.begin(label)
+            self.do(f"ret i32 {status}")
+        rest, self.lines = self.lines[1:], self.lines[:1]
+        self.do(f"%buffers = alloca [{max(most_arguments, 1)} x ptr]")
+        self.do(f"%spaces = alloca [{len(_SPACES) + self.has_table} x ptr]")
+        for line in _PROLOGUE.splitlines():
+            self.do(line)
+        if self.has_table:
+            self._start_table()
+        self.lines += rest
 
     def write_plan(self, plan: Plan) -> None:
         for step in plan:
             match step:
                 case Dispatch():
                     self._launch(step)
+                case Measure():
+                    self._measure(step)
                 case While():
                     self._while(step)
                 case If():
                     self._if(step)
 
-    def _locate(self, slices: tuple[Slice, ...]) -> None:
-        if slices:
-            span = f"i64 {len(self.places)}, i64 {len(slices)}"
-            self.do(f"call void @locate(ptr %spaces, ptr %buffers, {span})")
-            self.places += slices
+    # --- Sizes ---
+
+    def _start_table(self) -> None:
+        """Until it is measured, a symbol has its least value."""
+        rules = self._rules
+        given = len(rules.symbols) - len(rules.measured)
+        self.do(f"%sizes = alloca [{len(rules.symbols) + len(self._slots)} x i64]")
+        self.do(f"store ptr %sizes, ptr {self._word('%spaces', _SIZES)}")
+        if given:
+            values = self.compute(f"load ptr, ptr {self._word('%arguments', len(rules.arguments))}")
+            self.do(
+                f"call void @llvm.memcpy.inline(ptr %sizes, ptr {values}, i64 {8 * given}, i1 0)"
+            )
+        for position, each in enumerate(rules.measured, given):
+            self.do(f"store i64 {each.low}, ptr {self._word('%sizes', position)}")
+        self._fill_table()
+
+    def _fill_table(self) -> None:
+        self._leave_if(self.compute("call i1 @fill_table(ptr %sizes, ptr %spaces)"), "overflowed")
+
+    def table_text(self) -> str:
+        """The function that fills the table in from the symbols, and tells of any overflow."""
+        out = SizeWriter(self._rules.symbols)
+        for held, position in self._slots.items():
+            if isinstance(held, _Place):
+                space = out.compute(f"load ptr, ptr {out.slot('%spaces', held.space)}")
+                start = out.compute(f"load ptr, ptr {out.slot(space, held.buffer)}")
+                offset = out.value(held.offset)
+                value = "ptr " + out.compute(f"getelementptr i8, ptr {start}, i64 {offset}")
+            else:
+                value = f"i64 {out.value(held)}"
+            out.do(f"store {value}, ptr {out.slot('%sizes', position)}")
+        out.do(f"ret i1 {out.overflows}")
+        return out.text("define internal i1 @fill_table(ptr noalias %sizes, ptr %spaces)")
+
+    def _slot(self, held: Size | _Place) -> int:
+        return self._slots.setdefault(held, len(self._rules.symbols) + len(self._slots))
+
+    def _word(self, table: str, position: int) -> str:
+        return self.compute(f"getelementptr inbounds i64, ptr {table}, i64 {position}")
+
+    def _load(self, size: Size) -> str:
+        return self.compute(f"load i64, ptr {self._word('%sizes', self._slot(size))}")
+
+    def _leave_if(self, condition: str, label: str) -> None:
+        onward = self.fresh("onward")
+        self.do(f"br i1 {condition}, label %{label}, label %{onward}")
+        self.begin(onward)
+
+    def _measure(self, step: Measure) -> None:
+        rules = self._rules
+        symbol = rules.symbols[step.symbol]
+        position = rules.measured.index(symbol)
+        word = self.compute(f"load i32, ptr {self._address(step.count)}")
+        count = self.compute(f"sext i32 {word} to i64")
+        capped = self.compute(f"call i64 @llvm.smin(i64 {count}, i64 {self._load(symbol.high)})")
+        value = self.compute(f"call i64 @llvm.smax(i64 {capped}, i64 {symbol.low})")
+        report = self.compute(f"load ptr, ptr {self._word('%results', len(rules.outputs))}")
+        for table, at in (report, position), ("%sizes", list(rules.symbols).index(step.symbol)):
+            self.do(f"store i64 {value}, ptr {self._word(table, at)}")
+        self._fill_table()
+        for requirement in rules.requirements[position + 1]:
+            fails = self.compute(f"icmp slt i64 {self._load(requirement.margin)}, 0")
+            self._leave_if(fails, "refused")
+
+    # --- Steps ---
+
+    def _span(self, slices: tuple[Slice, ...], scalars: tuple[Size, ...] = ()) -> str:
+        """Lists the places of a kernel's arguments, and says where they are in the list."""
+        first = len(self.places)
+        for part in slices:
+            place = _Place(_SPACES.index(part.space), part.index, part.offset)
+            is_fixed = not isinstance(part.offset, Symbolic)
+            self.places.append(place if is_fixed else _Place(_SIZES, self._slot(place), 0))
+        self.places += [_Place(_SIZES, self._slot(scalar), 0) for scalar in scalars]
+        return f"i64 {first}, i64 {len(self.places) - first}"
+
+    def _locate(self, slices: tuple[Slice, ...], scalars: tuple[Size, ...] = ()) -> None:
+        if slices or scalars:
+            self.do(f"call void @locate(ptr %spaces, ptr %buffers, {self._span(slices, scalars)})")
+
+    def _address(self, part: Slice) -> str:
+        self._locate((part,))
+        return self.compute("load ptr, ptr %buffers")
 
     def _launch(self, step: Dispatch) -> None:
         kernel, tiles = kernel_symbol(step.shader), step.groups[0]
-        self._locate(step.buffers)
+        if isinstance(tiles, Symbolic):
+            # Locating takes at least one place, even if the kernel does not.
+            span = self._span(step.buffers, step.scalars if step.buffers else step.scalars or (0,))
+            count = self._word("%sizes", self._slot(tiles))
+            frame = "ptr %context, ptr %spaces, ptr %buffers"
+            self.do(f"call void @launch_tiles({frame}, ptr {kernel}, {span}, ptr {count})")
+            return
+        self._locate(step.buffers, step.scalars)
         if tiles == 1:
             self.do(f"call void {kernel}(ptr %buffers, i64 0, ptr %scratch)")
         else:
@@ -115,9 +260,7 @@ class _EntryWriter(Writer):
             )
 
     def _branch(self, flag: Slice, if_true: str, if_false: str) -> None:
-        self._locate((flag,))
-        address = self.compute("load ptr, ptr %buffers")
-        byte = self.compute(f"load i8, ptr {address}")
+        byte = self.compute(f"load i8, ptr {self._address(flag)}")
         bit = self.compute(f"trunc i8 {byte} to i1")
         self.do(f"br i1 {bit}, label %{if_true}, label %{if_false}")
 
@@ -147,9 +290,6 @@ class _EntryWriter(Writer):
         self.do(f"br label %{following}")
 
 
-def _places_text(places: list[Slice]) -> str:
-    rows = [
-        f"\n  %Place {{i32 {_SPACES.index(place.space)}, i32 {place.index}, i64 {place.offset}}}"
-        for place in places
-    ]
+def _places_text(places: list[_Place]) -> str:
+    rows = [f"\n  %Place {{i32 {space}, i32 {buffer}, i64 {at}}}" for space, buffer, at in places]
     return f"@places = private constant [{len(rows)} x %Place] [{','.join(rows)}\n]\n"

@@ -26,9 +26,10 @@ class KernelWriter(Writer):
         self.metadata = metadata
         self._emitters = _X86_EMITTERS if target.triple.startswith("x86_64") else _EMITTERS
         self.promotes = bool(function.find(scf.While))
-        for position, buffer in enumerate(function.body.arguments):
+        for position, argument in enumerate(function.body.arguments):
             slot = self.compute(f"getelementptr inbounds ptr, ptr %buffers, i64 {position}")
-            self.names[buffer] = self.compute(f"load ptr, ptr {slot}")
+            type = "i64" if argument.type is ir.index else "ptr"
+            self.names[argument] = self.compute(f"load {type}, ptr {slot}")
         self.write_block(function.body)
         self.do("ret void")
 

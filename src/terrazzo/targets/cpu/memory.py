@@ -2,7 +2,7 @@
 
 from terrazzo import ir
 from terrazzo.artifact import ALIGNMENT
-from terrazzo.dialects import memref, vector
+from terrazzo.dialects import gpu, memref, vector
 from terrazzo.support.numbers import round_up
 from terrazzo.targets.cpu.writer import Emitters, Unsupported, Writer, type_text
 from terrazzo.targets.host import is_flat
@@ -20,13 +20,29 @@ def _alloca(out: Writer, op: memref.Alloca) -> None:
     if (op.alignment or 1) > ALIGNMENT:
         raise Unsupported(f"an alignment of more than {ALIGNMENT} bytes")
     type_text(type.element)  # Refuses the elements that have no size here.
+    if op.sizes:
+        _dynamic_alloca(out, op)
+        return
     size = type.size * _element_bytes(op.result)
     if out.promotes and out.label == "entry" and size <= min(REGISTER_BYTES, out.stack_left):
         out.define(op, f"alloca [{type.size} x {type_text(type.element)}], align {ALIGNMENT}")
         out.stack_left -= round_up(size, ALIGNMENT)
         return
-    out.define(op, f"getelementptr inbounds i8, ptr %scratch, i64 {out.scratch_bytes}")
+    out.define(op, f"getelementptr inbounds i8, ptr {out.scratch}, i64 {out.scratch_bytes}")
     out.scratch_bytes += round_up(size, ALIGNMENT)
+
+
+def _dynamic_alloca(out: Writer, op: memref.Alloca) -> None:
+    """It moves all that comes after it along the scratch area. A negative size counts as 0."""
+    (count,), unit = op.sizes, _element_bytes(op.result)
+    if not isinstance(kernel := op.parent_op, gpu.Func) or count not in kernel.inputs:
+        raise Unsupported(f"a {op.result.type} in a loop or a branch, or sized by no argument")
+    out.define(op, f"getelementptr inbounds i8, ptr {out.scratch}, i64 {out.scratch_bytes}")
+    elements = out.compute(f"call i64 @llvm.smax({out.typed(count)}, i64 0)")
+    padded = out.compute(f"add i64 {out.compute(f'mul i64 {elements}, {unit}')}, {ALIGNMENT - 1}")
+    size = out.compute(f"and i64 {padded}, {-ALIGNMENT}")
+    out.scratch = out.compute(f"getelementptr inbounds i8, ptr {out.scratch}, i64 {size}")
+    out.dynamic_scratch.append((count.index, unit))
 
 
 def _element_bytes(buffer: ir.Value) -> int:

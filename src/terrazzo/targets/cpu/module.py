@@ -1,12 +1,15 @@
 """LLVM IR for a whole module at the loops level."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from terrazzo import ir
-from terrazzo.artifact import Target
+from terrazzo.artifact import ALIGNMENT, Target
 from terrazzo.artifact.backends import backend_of
 from terrazzo.ir.interning import quoted
 from terrazzo.support import Error
+from terrazzo.support.numbers import round_up
+from terrazzo.support.sizes import Size, greatest, least
 from terrazzo.targets.cpu.entry import entry_text, kernel_symbol
 from terrazzo.targets.cpu.kernel import KernelWriter
 from terrazzo.targets.cpu.machine_code import PROMOTE
@@ -17,6 +20,7 @@ class Translation(NamedTuple):
     text: str
     host: Host
     scratch_bytes: int
+    scratch_sizes: tuple[Size, ...]
 
 
 def to_llvm(module: ir.Operation, target: Target) -> str:
@@ -31,6 +35,7 @@ def translate(module: ir.Operation, target: Target) -> Translation:
     _check_launches(host)
     parts = [f"target triple = {quoted(target.triple)}\n", entry_text(host)]
     scratch_bytes, metadata = 0, list[str]()
+    writers = []
     for number, kernel in enumerate(host.kernels):
         out = KernelWriter(kernel.function, target, metadata)
         name = f"; {ir.SymbolRef((kernel.function.sym_name,))}"
@@ -38,7 +43,24 @@ def translate(module: ir.Operation, target: Target) -> Translation:
         header = f"define internal void {kernel_symbol(number)}({parameters})"
         parts += name, out.text(f"{header} {PROMOTE}" if out.promotes else header)
         scratch_bytes = max(scratch_bytes, out.scratch_bytes)
-    return Translation("\n".join([*parts, _attributes(target), *metadata]), host, scratch_bytes)
+        writers.append(out)
+    text = "\n".join([*parts, _attributes(target), *metadata])
+    return Translation(
+        text, host, scratch_bytes, tuple(dict.fromkeys(_scratch_sizes(host, writers)))
+    )
+
+
+def _scratch_sizes(host: Host, kernels: Sequence[KernelWriter]) -> Iterator[Size]:
+    """The bytes for each launch with buffers of dynamic size. One of no tiles needs none."""
+    most = host.rules.upper_bound
+    for launch in host.launches.values():
+        kernel, first = kernels[launch.shader], len(launch.buffers)
+        if kernel.dynamic_scratch:
+            size = kernel.scratch_bytes + sum(
+                round_up(greatest(most(launch.scalars[position - first]), 0) * unit, ALIGNMENT)
+                for position, unit in kernel.dynamic_scratch
+            )
+            yield size * least(greatest(most(launch.groups[0]), 0), 1)
 
 
 def _check_launches(host: Host) -> None:

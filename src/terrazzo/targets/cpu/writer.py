@@ -33,7 +33,10 @@ class Writer:
         self.lines = ["entry:"]
         self.names: dict[ir.Value, str] = {}  # A register, or a constant in full.
         self.label = "entry"  # Of the block being written.
-        self.scratch_bytes = 0
+        # The free part of the scratch area starts so many bytes after this address.
+        self.scratch, self.scratch_bytes = "%scratch", 0
+        # For each buffer of dynamic size there: which argument counts its elements, and their size.
+        self.dynamic_scratch: list[tuple[int, int]] = []
         self.promotes = False  # Whether LLVM is to keep its small buffers in registers.
         self.stack_left = MOST_STACK_BYTES
         self._count = 0

@@ -8,7 +8,7 @@ from terrazzo.dialects import spirv
 from terrazzo.lowering.loops_to_spirv import shader_name
 from terrazzo.lowering.loops_to_spirv.features import FEATURES, FLOAT_MODES
 from terrazzo.spirv.writing.modules import write_module
-from terrazzo.targets.host import Host, Kernel
+from terrazzo.targets.host import Host, Kernel, buffers_of
 
 
 def to_text(module: ir.Operation, target: Target) -> str:
@@ -51,10 +51,16 @@ def _build_shader(launched: Kernel, module: ir.Operation | None) -> Shader:
         raise module.error(f"needs the entry point @{name}")
     # Barriers depend on this, so it is read from the code that will run.
     written = {_table_entry(store) for store in module.find(spirv.Store)}
-    writes = tuple(argument.index in written for argument in kernel.inputs)
+    buffers = buffers_of(kernel)
+    writes = tuple(buffer.index in written for buffer in buffers)
     variables = (op.type for op in module.body if isinstance(op, spirv.GlobalVariable))
     shared_bytes = sum(_bytes_of(v.pointee) for v in variables if v.storage_class == "Workgroup")
-    return Shader(name, write_module(module), writes, launched.block, shared_bytes)
+    scalars, varies = (
+        len(kernel.inputs) - len(buffers),
+        not all(b.shaped.is_static for b in buffers),
+    )
+    units = tuple(ir.dtype_of(buffer.shaped.element).itemsize for buffer in buffers if varies)
+    return Shader(name, write_module(module), writes, launched.block, shared_bytes, scalars, units)
 
 
 def _bytes_of(type: ir.Type) -> int:
