@@ -5,7 +5,7 @@
     row * 4 + column floordiv 16
 
 Division rounds down, as in Python. Every simplification is an identity over the whole range of
-each variable.
+each variable. Factors, divisors and extents may be symbolic sizes.
 """
 
 from __future__ import annotations
@@ -15,6 +15,19 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from terrazzo.support.sizes import (
+    Size,
+    Symbolic,
+    at_most,
+    common_factor,
+    divides,
+    greatest,
+    is_below,
+    least,
+    split,
+    typical,
+)
+
 UNBOUNDED = 1 << 62
 
 
@@ -22,10 +35,10 @@ class Variable(NamedTuple):
     """A number in [0, extent)."""
 
     name: Hashable
-    extent: int
+    extent: Size
 
     @property
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[Size, Size]:
         return 0, self.extent - 1
 
     def __str__(self) -> str:
@@ -35,45 +48,54 @@ class Variable(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Quotient:
     dividend: Index
-    divisor: int
+    divisor: Size
 
     @property
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[Size, Size]:
         return self.dividend.low // self.divisor, self.dividend.high // self.divisor
 
     def __str__(self) -> str:
-        return f"{self.dividend.as_factor()} floordiv {self.divisor}"
+        return f"{self.dividend.as_factor()} floordiv {size_text(self.divisor)}"
 
 
 @dataclass(frozen=True, slots=True)
 class Remainder:
     dividend: Index
-    divisor: int
+    divisor: Size
 
     @property
-    def bounds(self) -> tuple[int, int]:
+    def bounds(self) -> tuple[Size, Size]:
         return 0, self.divisor - 1
 
     def __str__(self) -> str:
-        return f"{self.dividend.as_factor()} mod {self.divisor}"
+        return f"{self.dividend.as_factor()} mod {size_text(self.divisor)}"
 
 
 Atom = Variable | Quotient | Remainder
 
 
 class Index:
-    """An immutable sum of atoms, each times a non-zero integer, and a constant."""
+    """An immutable sum of atoms, each times a non-zero size, and a constant."""
 
     __slots__ = ("_hash", "constant", "high", "low", "terms")
 
-    def __init__(self, constant: int = 0, terms: Mapping[Atom, int] | None = None) -> None:
+    def __init__(self, constant: Size = 0, terms: Mapping[Atom, Size] | None = None) -> None:
         self.constant = self.low = self.high = constant
         self.terms = terms or {}
         self._hash: int | None = None
         for atom, factor in self.terms.items():
             low, high = atom.bounds
-            self.low += factor * (low if factor > 0 else high)
-            self.high += factor * (high if factor > 0 else low)
+            if type(factor) is Symbolic:
+                self._widen(factor, low, high)
+            else:
+                self.low += factor * (low if factor > 0 else high)
+                self.high += factor * (high if factor > 0 else low)
+
+    def _widen(self, factor: Size, low: Size, high: Size) -> None:
+        ends = [factor * low, factor * high]
+        if not at_most(0, factor):
+            ends = ends[::-1] if at_most(factor, 0) else [least(*ends), greatest(*ends)]
+        self.low, self.high = self.low + ends[0], self.high + ends[1]
 
     def __hash__(self) -> int:
         if self._hash is None:
@@ -87,23 +109,23 @@ class Index:
 
     # --- Arithmetic ---
 
-    def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
+    def __add__(self, other: Index | Size) -> Index:
+        if not isinstance(other, Index):
             return Index(self.constant + other, self.terms) if other else self
         return weighted_sum([(self, 1), (other, 1)])
 
     __radd__ = __add__
 
-    def __sub__(self, other: Index | int) -> Index:
+    def __sub__(self, other: Index | Size) -> Index:
         return self + other * -1
 
-    def __rsub__(self, other: int) -> Index:
+    def __rsub__(self, other: Size) -> Index:
         return self * -1 + other
 
-    def __mul__(self, factor: int) -> Index:
+    def __mul__(self, factor: Size) -> Index:
         return self if factor == 1 else weighted_sum([(self, factor)])
 
-    def __floordiv__(self, divisor: int) -> Index:
+    def __floordiv__(self, divisor: Size) -> Index:
         whole, rest = self._split(divisor)
         if rest.low // divisor == rest.high // divisor:
             return whole + rest.low // divisor
@@ -113,11 +135,11 @@ class Index:
         match rest._lone_atom():
             case Quotient(dividend, inner):
                 return whole + (dividend + rest.constant * inner) // (inner * divisor)
-            case Remainder(dividend, inner) if inner % divisor == 0 and not rest.constant:
+            case Remainder(dividend, inner) if divides(divisor, inner) and not rest.constant:
                 return whole + dividend // divisor % (inner // divisor)
         return whole + Index(0, {Quotient(rest, divisor): 1})
 
-    def __mod__(self, divisor: int) -> Index:
+    def __mod__(self, divisor: Size) -> Index:
         _, rest = self._split(divisor)
         if rest.low // divisor == rest.high // divisor:
             return rest - rest.low // divisor * divisor
@@ -125,21 +147,23 @@ class Index:
             unit, units, small = coarse
             return units % (divisor // unit) * unit + small
         match rest._lone_atom():
-            case Remainder(dividend, inner) if inner % divisor == 0:
+            case Remainder(dividend, inner) if divides(divisor, inner):
                 return (dividend + rest.constant) % divisor
         return Index(0, {Remainder(rest, divisor): 1})
 
-    def _split(self, unit: int) -> tuple[Index, Index]:
+    def _split(self, unit: Size) -> tuple[Index, Index]:
         """`whole` and `rest`, where this is `whole * unit + rest`."""
         whole = {atom: factor // unit for atom, factor in self.terms.items() if factor % unit == 0}
         rest = {atom: factor for atom, factor in self.terms.items() if factor % unit}
-        return Index(self.constant // unit, whole), Index(self.constant % unit, rest)
+        units, left = split(self.constant, unit)
+        return Index(units, whole), Index(left, rest)
 
-    def _coarsen(self, divisor: int) -> tuple[int, Index, Index] | None:
+    def _coarsen(self, divisor: Size) -> tuple[Size, Index, Index] | None:
         """A factor `unit` of the divisor, where this is `units * unit + small` and small < unit."""
-        for unit in sorted({math.gcd(f, divisor) for f in self.terms.values()} - {1}, reverse=True):
+        factors = {common_factor(factor, divisor): None for factor in self.terms.values()}
+        for unit in sorted((unit for unit in factors if unit != 1), key=typical, reverse=True):
             units, small = self._split(unit)
-            if small.low >= 0 and small.high < unit:
+            if small.is_within(unit):
                 return unit, units, small
         return None
 
@@ -163,7 +187,7 @@ class Index:
         outer = [atom for atom in self.terms if not isinstance(atom, Variable)]
         return outer + [inner for atom in outer for inner in atom.dividend.divisions]
 
-    def stride(self, name: Hashable) -> int | None:
+    def stride(self, name: Hashable) -> Size | None:
         """How much one step of a variable adds; None where that varies."""
         step = 0
         for atom, factor in self.terms.items():
@@ -173,8 +197,20 @@ class Index:
                 return None
         return step
 
-    def is_within(self, extent: int) -> bool:
-        return self.low >= 0 and self.high < extent
+    def is_within(self, extent: Size) -> bool:
+        """Whether it is sure to be."""
+        return at_most(0, self.low) and is_below(self.high, extent)
+
+    def is_outside(self, extent: Size) -> bool:
+        """Whether it is sure to be."""
+        return is_below(self.high, 0) or at_most(extent, self.low)
+
+    @property
+    def sizes(self) -> list[Size]:
+        """Its constants, factors and divisors, at every depth."""
+        parts = [self, *(division.dividend for division in self.divisions)]
+        numbers = [number for part in parts for number in (part.constant, *part.terms.values())]
+        return numbers + [division.divisor for division in self.divisions]
 
     def substitute(self, replace: Callable[[Variable], Index]) -> Index:
         def replaced(atom: Atom) -> Index:
@@ -186,7 +222,22 @@ class Index:
         parts = [(replaced(atom), factor) for atom, factor in self.terms.items()]
         return _rejoin(weighted_sum(parts, self.constant))
 
-    def fix(self, name: Hashable, value: int) -> Index:
+    def with_sizes(self, replace: Callable[[Size], Size]) -> Index:
+        """With other constants, factors and divisors."""
+
+        def replaced(atom: Atom) -> Index:
+            if isinstance(atom, Variable):
+                return Index(0, {atom: 1})
+            dividend, divisor = (
+                atom.dividend.with_sizes(replace),
+                greatest(replace(atom.divisor), 1),
+            )
+            return dividend // divisor if type(atom) is Quotient else dividend % divisor
+
+        parts = [(replaced(atom), replace(factor)) for atom, factor in self.terms.items()]
+        return weighted_sum(parts, replace(self.constant))
+
+    def fix(self, name: Hashable, value: Size) -> Index:
         """This, where one variable has a given value."""
         return self.substitute(lambda v: Index(value) if v.name == name else Index(0, {v: 1}))
 
@@ -197,20 +248,28 @@ class Index:
         return str(self) if is_bare else f"({self})"
 
     def __repr__(self) -> str:
-        terms = sorted((-abs(factor), str(atom), factor) for atom, factor in self.terms.items())
-        parts = [(f, f"{atom} * {abs(f)}" if abs(f) > 1 else atom) for _, atom, f in terms]
+        def signed(size: Size) -> tuple[str, str]:
+            return ("-", size_text(-size)) if typical(size) < 0 else ("+", size_text(size))
+
+        terms = sorted((-abs(typical(f)), str(atom), *signed(f)) for atom, f in self.terms.items())
+        parts = [(sign, atom if n == "1" else f"{atom} * {n}") for _, atom, sign, n in terms]
         if self.constant or not parts:
-            parts.append((self.constant, str(abs(self.constant))))
-        text = " ".join(f"{'-' if sign < 0 else '+'} {part}" for sign, part in parts)
+            parts.append(signed(self.constant))
+        text = " ".join(f"{sign} {part}" for sign, part in parts)
         return text[2:] if text[0] == "+" else f"0 {text}"
 
 
-def variable(name: Hashable, extent: int = UNBOUNDED) -> Index:
-    return Index(0, {Variable(name, extent): 1}) if extent > 1 else Index()
+def size_text(size: Size) -> str:
+    """The brackets keep the names in a formula apart from those of variables."""
+    return f"<{size}>" if isinstance(size, Symbolic) else str(size)
 
 
-def weighted_sum(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
-    terms: dict[Atom, int] = {}
+def variable(name: Hashable, extent: Size = UNBOUNDED) -> Index:
+    return Index() if at_most(extent, 1) else Index(0, {Variable(name, extent): 1})
+
+
+def weighted_sum(parts: Iterable[tuple[Index, Size]], constant: Size = 0) -> Index:
+    terms: dict[Atom, Size] = {}
     for part, weight in parts:
         constant += part.constant * weight
         for atom, factor in part.terms.items():
@@ -229,23 +288,23 @@ def _rejoin(index: Index) -> Index:
     return index
 
 
-def strides(shape: Sequence[int]) -> list[int]:
+def strides(shape: Sequence[Size]) -> list[Size]:
     """Row-major."""
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
-def flatten(position: Sequence[Index], shape: Sequence[int]) -> Index:
+def flatten(position: Sequence[Index], shape: Sequence[Size]) -> Index:
     return _rejoin(weighted_sum(zip(position, strides(shape), strict=True)))
 
 
-def unflatten(offset: Index, shape: Sequence[int]) -> list[Index]:
+def unflatten(offset: Index, shape: Sequence[Size]) -> list[Index]:
     """The first axis does not wrap, so that an offset out of range stays out of range."""
     quotients = [offset // stride for stride in strides(shape)]
     return quotients[:1] + [q % size for q, size in zip(quotients[1:], shape[1:], strict=True)]
 
 
-def largest_part(index: Index) -> int:
-    """How large the numbers get while an index is computed, apart from its symbols."""
-    known = index.substitute(lambda v: variable(v.name, v.extent % UNBOUNDED))
+def largest_part(index: Index) -> Size:
+    """How large the numbers get while an index is computed, apart from its unbounded variables."""
+    known = index.substitute(lambda v: Index() if v.extent == UNBOUNDED else variable(*v))
     parts = [known, *(division.dividend for division in known.divisions)]
-    return max(part.high - min(part.low, 0) for part in parts)
+    return greatest(*(part.high - least(part.low, 0) for part in parts))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.dialects import func, scf, tile
+from terrazzo.support.sizes import greatest, most
 from terrazzo.tiling import tuning
 
 
@@ -122,7 +123,7 @@ class Slot(NamedTuple):
     element: ir.Type
 
     def size(self, points: int) -> int:
-        return max(self.share * points, 1)
+        return greatest(self.share * points, 1)
 
 
 def local_slots(lifetimes: Lifetimes, grid: Sequence[int]) -> dict[Lifetime, Slot]:
@@ -142,7 +143,7 @@ def local_slots(lifetimes: Lifetimes, grid: Sequence[int]) -> dict[Lifetime, Slo
 
 def is_large(tensor: ir.Value) -> bool:
     """Whether a loop in a kernel of one tile leaves it in the workspace."""
-    return bytes_of(tensor) > tuning.REGISTER_BYTES
+    return most(bytes_of(tensor)) > tuning.REGISTER_BYTES
 
 
 def _is_local(life: Lifetime, lifetimes: Lifetimes) -> bool:

@@ -5,10 +5,11 @@ import math
 from terrazzo import ir
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.structure import Contraction, access_strides, contraction_of
+from terrazzo.support.sizes import Size, typical
 from terrazzo.tiling import tuning
 
 # For each load of a stage's body, its stride along each axis; None where that varies.
-LoadStrides = list[list[int | None]]
+LoadStrides = list[list[Size | None]]
 
 
 def matmul_of(stage: tile.Stage) -> Contraction | None:
@@ -19,7 +20,8 @@ def matmul_of(stage: tile.Stage) -> Contraction | None:
 
 def _is_thin(stage: tile.Stage, contraction: Contraction) -> bool:
     width, load = math.prod(stage.shape[axis] for axis in contraction.columns), contraction.left.op
-    if width > tuning.FEW_COLUMNS or stage.over[-1] < width * tuning.STEPS_PER_COLUMN:
+    width, depth = typical(width), typical(stage.over[-1])
+    if width > tuning.FEW_COLUMNS or depth < width * tuning.STEPS_PER_COLUMN:
         return False
     return isinstance(load, tile.Load) and access_strides(stage)[load][-1] == 1
 

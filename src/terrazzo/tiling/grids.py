@@ -1,7 +1,6 @@
 """Finds the grid that several stages can share.
 
 A point of a grid is a tile of each stage's space, and must hold the same elements in all of them.
-That is the question that `derive_reshape_tile` answers for a pinned tile, and it answers it here.
 """
 
 import itertools
@@ -13,24 +12,36 @@ from functools import lru_cache
 from terrazzo import ir
 from terrazzo.dialects import tile
 from terrazzo.support.index import flatten, unflatten
-from terrazzo.tiling.reshapes import Shape, reshaped_tile
+from terrazzo.support.sizes import Size, divides, split, typical
+from terrazzo.tiling.reshapes import Shape
 
 
 @lru_cache(maxsize=4096)
-def tile_of_point(shape: Shape, points: int) -> Shape | None:
+def tile_of_point(shape: Shape, points: Size) -> Shape | None:
     """What one of so many points of a grid has of a space, if that is a box."""
-    share, rest = divmod(math.prod(shape), points)
-    return None if rest else reshaped_tile((points, share), shape, (1, share))
+    box = []
+    for extent in shape:
+        if divides(points, extent):
+            box.append(extent // points)
+            points = 1
+        elif divides(extent, points):
+            box.append(1)
+            points //= extent
+        else:
+            return None
+    return tuple(box) if points == 1 else None
 
 
 def common_grid(first: Shape, second: Shape) -> Shape:
     """The longest grid that both shapes begin with, once some of their axes are split."""
-    counts = {n for shape in (first, second) for n in itertools.accumulate(shape, operator.mul)}
-    shared = itertools.takewhile(
-        lambda count: None not in (tile_of_point(first, count), tile_of_point(second, count)),
-        sorted(counts - {1}),
-    )
-    return tuple(inner // outer for outer, inner in itertools.pairwise([1, *shared]))
+    counts = [n for shape in (first, second) for n in itertools.accumulate(shape, operator.mul)]
+    grid: list[Size] = []
+    for count in sorted(counts, key=typical):
+        extent, rest = split(count, math.prod(grid))
+        if rest or None in (tile_of_point(first, count), tile_of_point(second, count)):
+            break
+        grid += [extent] * (extent != 1)
+    return tuple(grid)
 
 
 def shape_within(grid: Shape, shape: Shape) -> Shape:
@@ -39,7 +50,7 @@ def shape_within(grid: Shape, shape: Shape) -> Shape:
         return shape
     rest = tile_of_point(shape, math.prod(grid))
     assert rest is not None
-    return (*grid, *(extent for extent in rest if extent > 1))
+    return (*grid, *(extent for extent in rest if extent != 1))
 
 
 def grid_of_reads(grid: Shape, stage: tile.Stage, is_tiled: Callable[[ir.Value], bool]) -> Shape:

@@ -11,18 +11,23 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from terrazzo import ir
-from terrazzo.dialects import tile
+from terrazzo.dialects import sizes, tile
+from terrazzo.support.sizes import Size, Symbol, smallest, typical
 from terrazzo.tiling import tuning
-from terrazzo.tiling.costs import compile_cost, widest_bytes
+from terrazzo.tiling.costs import compile_cost, matmul_of, widest_bytes
 from terrazzo.tiling.families import Family
 from terrazzo.tiling.grids import common_grid, grid_of_reads, shape_within
+from terrazzo.tiling.measures import measures_for
 from terrazzo.tiling.reshapes import Shape, reshaped_tile
+from terrazzo.tiling.specimens import is_symbolic, specimen
 
 
 class Member(NamedTuple):
     stage: tile.Stage
     ops: int
     most_tiles: int
+    # Even one row of a symbolic contraction is worth sharing, so its smallest sizes count too.
+    fewest_tiles: int | None
 
 
 @dataclass
@@ -49,11 +54,15 @@ class _Grouper:
         self.groups: list[Group] = []
         self._family = family
         self._homes: dict[ir.Operation | None, Group] = {}
+        self._measures: dict[Symbol, sizes.Measure] = {}
         self._scalars: Group | None = None  # The last group that began with one point.
 
     def add(self, op: ir.Operation, number: int) -> None:
-        inputs = (*op.operands, *ir.captured_values(op))
-        sources = [self._homes[value.op] for value in inputs if value.op in self._homes]
+        makers = [value.op for value in (*op.operands, *ir.captured_values(op))]
+        makers += measures_for(op, self._measures)
+        sources = [self._homes[maker] for maker in makers if maker in self._homes]
+        if isinstance(op, sizes.Measure):
+            self._measures[op.symbol] = op
         latest = max(sources, key=lambda group: group.order, default=None)
         after = latest.order if latest else (-1,)
         order: tuple[int, ...]
@@ -62,13 +71,14 @@ class _Grouper:
             grid = op.shape if isinstance(op, tile.Stage) else ()
             self._start(Group(order, [op], grid, [], "an update in place is a kernel of its own"))
             return
-        member, scalars = Member(op, compile_cost(op), self._family.most_tiles(op)), self._scalars
+        member, scalars = _member(op, self._family), self._scalars
         obstacle = self._join(latest, member)
         if obstacle and op.work == 1 and scalars and scalars.order > after:
             obstacle = self._join(scalars, member)
         if obstacle:
             # What is small goes as early as it can, so as not to hold its readers back.
-            order = (after[0], number) if op.work <= tuning.THREAD.little_work else (number,)
+            is_small = typical(op.work) <= tuning.THREAD.little_work
+            order = (after[0], number) if is_small else (number,)
             self._start(Group(order, [op], op.shape, [member], obstacle))
             self._scalars = self.groups[-1] if op.work == 1 else scalars
 
@@ -89,6 +99,15 @@ class _Grouper:
         group.ops.append(member.stage)
         self._homes[member.stage] = group
         return None
+
+
+def _member(stage: tile.Stage, family: Family) -> Member:
+    fewest = None
+    if is_symbolic(stage) and matmul_of(stage):
+        with specimen(stage, lambda each: max(each.low, 1)):
+            fewest = family.most_tiles(stage)
+    with specimen(stage):
+        return Member(stage, compile_cost(stage), family.most_tiles(stage), fewest)
 
 
 def _obstacle(members: list[Member], grid: Shape, old_grid: Shape, family: Family) -> str | None:
@@ -115,17 +134,18 @@ def _pin_on(grid: Shape, stage: tile.Stage) -> Shape | None:
     return pin[: len(grid)] if pin is not None and pin[len(grid) :] == shape[len(grid) :] else None
 
 
-def _drawback(members: list[Member], points: int, old_points: int, family: Family) -> str | None:
+def _drawback(members: list[Member], points: Size, old_points: Size, family: Family) -> str | None:
     """Why the stages would be slower together, on a grid of so many points."""
     is_epilogue = points == old_points == members[-1].stage.work
-    if is_epilogue or sum(m.stage.work for m in members) <= family.granularity.little_work:
+    if is_epilogue or sum(typical(m.stage.work) for m in members) <= family.granularity.little_work:
         return None
     if points == 1:
         return "it reads the kernel before it across all of that one's tiles"
-    tiles = min(points, *(member.most_tiles for member in members))
-    if tiles < max(family.enough_tiles, 2):
+    tiles = min(typical(points), *(member.most_tiles for member in members))
+    fewest = [min(smallest(points), m.fewest_tiles) for m in members if m.fewest_tiles is not None]
+    if min([tiles, *fewest]) < max(family.enough_tiles, 2):
         return "tiles shared with the kernel before it would be too few for the workers"
-    largest = max(member.stage.size * widest_bytes(member.stage) for member in members)
+    largest = max(typical(member.stage.size) * widest_bytes(member.stage) for member in members)
     if largest // tiles > family.target.local_bytes // tuning.LOCAL_FRACTION:
         return "a tile shared with the kernel before it would outgrow local memory"
     return None

@@ -79,7 +79,7 @@ class Inliner:
             return self.read(op.source, index, None if holds else mask)
         if isinstance(op, tile.Within) and index.is_within(op.extent):
             return self._constant(1, ir.i1)
-        if isinstance(op, tile.Within) and (index.high < 0 or index.low >= op.extent):
+        if isinstance(op, tile.Within) and index.is_outside(op.extent):
             return self._constant(0, ir.i1)
         last = op.extent if isinstance(op, tile.Within) else op.results[0].type
         return self._once((op.name, index, last), lambda: op.of(index, last))

@@ -11,17 +11,21 @@ from terrazzo.dialects.tile.blocks import block_of
 from terrazzo.dialects.tile.structure import Contraction, access_strides
 from terrazzo.support.index import Index, flatten, unflatten
 from terrazzo.support.numbers import round_up
+from terrazzo.support.sizes import typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import matmul_of
 from terrazzo.tiling.families import Family, family_of
 from terrazzo.tiling.spaces import free_stages, simplify_spaces
+from terrazzo.tiling.specimens import specimen
 
 
 def choose_layouts(module: ir.Operation) -> None:
     """Transposes the results and small operands of reductions, where a CPU's vectors gain by it."""
     family = family_of(module)
     for change in (_transpose_result, _transpose_operands) if family.has_vectors else ():
-        stages = [s for s in free_stages(module) if s.work > family.granularity.little_work]
+        stages = [
+            s for s in free_stages(module) if typical(s.work) > family.granularity.little_work
+        ]
         if sum(change(stage, family) for stage in stages if isinstance(stage, tile.Reduce)):
             simplify_spaces(module)
 
@@ -38,7 +42,7 @@ def _transpose_operands(stage: tile.Reduce, family: Family) -> bool:
         axes = [axis for axis, stride in enumerate(strides) if stride and axis != block.lane]
         size = math.prod(stage.extents[axis] for axis in [*axes, block.lane])
         is_gathered = None not in strides and strides[block.lane] not in (0, 1)
-        if is_gathered and size * tuning.GATHERING <= stage.work:
+        if is_gathered and typical(size) * tuning.GATHERING <= typical(stage.work):
             _read_from_copy(stage, load, [*axes, block.lane])
             is_changed = True
     return is_changed
@@ -61,7 +65,8 @@ def _read_from_copy(stage: tile.Stage, load: tile.Load, axes: list[int]) -> None
 def _transpose_result(stage: tile.Reduce, family: Family) -> bool:
     if stage.pin is not None or len(stage.shape) < 2:
         return False
-    axis = _best_lane(stage, family.lanes)
+    with specimen(stage):
+        axis = _best_lane(stage, family.lanes)
     if is_moved := axis != len(stage.shape) - 1:
         _move_last(stage, axis)
     return is_moved
@@ -73,9 +78,9 @@ def _best_lane(stage: tile.Reduce, lanes: int) -> int:
     last = len(stage.shape) - 1
     if contraction := matmul_of(stage):
         return contraction.row if _is_better_swapped(stage, contraction, loads, lanes) else last
-    largest = loads[max(loads, key=lambda load: load.source.shaped.size)] if loads else []
+    largest = loads[max(loads, key=lambda load: typical(load.source.shaped.size))] if loads else []
     # Lanes can also run along the reduction, or be shuffled out of a short stride.
-    if not loads or largest[-1] == 1 or (largest[last] or 0) <= tuning.SHORT_STRIDE:
+    if not loads or largest[-1] == 1 or typical(largest[last] or 0) <= tuning.SHORT_STRIDE:
         return last
     return next((a for a in range(last) if largest[a] == 1 and stage.shape[a] >= lanes), last)
 

@@ -50,6 +50,8 @@ def _can_move(loop: scf.While) -> bool:
         not v.shaped.size for op in ops if isinstance(op, scf.While | scf.If) for v in op.results
     ):
         return False
+    if any(stage.size_symbols for stage in stages):
+        return False
     # Nothing splits a reduction once it is in a kernel.
     if any(s.pin is not None or math.prod(s.over) > tuning.LONGEST_CHAIN for s in stages):
         return False

@@ -9,6 +9,7 @@ from terrazzo.tiling import spaces
 from terrazzo.tiling.families import family_of
 from terrazzo.tiling.grids import shape_within
 from terrazzo.tiling.grouping import group_stages
+from terrazzo.tiling.measures import order_measures
 
 
 def form_kernels(module: ir.Operation) -> None:
@@ -16,6 +17,7 @@ def form_kernels(module: ir.Operation) -> None:
     kernels, family = Kernels(module), family_of(module)
     for function in module.find(func.Func):
         for block in host_blocks(function):
+            order_measures(block)
             for group in group_stages(block, family):
                 stages = [op for op in group.ops if isinstance(op, tile.Stage)]
                 if not stages:
@@ -80,7 +82,7 @@ class Kernels:
 
 def fit_to_grid(stage: tile.Stage, grid: tuple[int, ...]) -> None:
     """Makes its shape begin with the grid, unless it is uniform."""
-    if stage.size >= math.prod(grid):
+    if stage.size != 1 or math.prod(grid) == 1:
         spaces.reshape(stage, shape_within(grid, stage.shape), stage.over)
 
 

@@ -7,6 +7,7 @@ from terrazzo import ir
 from terrazzo.dialects import func, tile
 from terrazzo.dialects.tile.structure import monoids_of
 from terrazzo.passes.cse import cse
+from terrazzo.support.sizes import typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import code_length, matmul_of
 from terrazzo.tiling.outlining import host_blocks
@@ -67,7 +68,10 @@ def _readings(stage: tile.Reduce) -> Iterator[Hashable]:
     """A key for each large tensor that the stage goes through, and the way that it does."""
     is_plain = monoids_of(stage) and not matmul_of(stage) and stage.pin is None
     for load in stage.loads if is_plain else ():
-        if load.source.shaped.size >= stage.work > tuning.THREAD.little_work and not load.symbols:
+        is_large = (
+            typical(load.source.shaped.size) >= typical(stage.work) > tuning.THREAD.little_work
+        )
+        if is_large and not load.symbols:
             yield stage.shape, stage.over, stage.elements[0], load.source, load.map
 
 

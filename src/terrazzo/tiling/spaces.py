@@ -9,6 +9,7 @@ from terrazzo.dialects import func, tile
 from terrazzo.dialects.tile.maps import IndexMap
 from terrazzo.rewrite import RuleSet, m, rewrite_greedily
 from terrazzo.support.index import Index, Variable, flatten, unflatten
+from terrazzo.support.sizes import common_factor, divides, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import matmul_of
 from terrazzo.tiling.reshapes import Shape, derive_reshape_tile, reshaped_tile
@@ -89,8 +90,8 @@ def splits(indices: Iterable[Index], rank: int) -> Iterator[tuple[int, tuple[int
     for division in (division for index in indices for division in index.divisions):
         for atom, factor in division.dividend.terms.items():
             if isinstance(atom, Variable) and atom.name in names:
-                inner = division.divisor // math.gcd(division.divisor, factor)
-                if inner < atom.extent and atom.extent % inner == 0:
+                inner = division.divisor // common_factor(division.divisor, factor)
+                if inner != atom.extent and divides(inner, atom.extent):
                     yield names[str(atom.name)], (atom.extent // inner, inner)
 
 
@@ -114,7 +115,7 @@ def _merged_space(
     def merged(axes: range) -> Shape:
         extents: list[int] = []
         outer: list[int | None] = []
-        for axis in (axis for axis in axes if whole[axis] > 1):
+        for axis in (axis for axis in axes if whole[axis] != 1):
             strides = [map.expression.stride(tile.dimension(axis)) for map in maps]
             pairs = zip(outer, strides, strict=False)
             is_walked_as_one = all(b is not None and a == b * whole[axis] for a, b in pairs)
@@ -147,9 +148,10 @@ def _flatten_contraction(stage: tile.Stage) -> None:
     That costs divisions, but outside the inner loop.
     """
     while contraction := matmul_of(stage):
+        is_short = typical(stage.shape[-1]) < tuning.SHORT_ROW
         if contraction.row - 1 in contraction.rows:
             axis = contraction.row
-        elif contraction.column - 1 in contraction.columns and stage.shape[-1] < tuning.SHORT_ROW:
+        elif contraction.column - 1 in contraction.columns and is_short:
             axis = contraction.column
         else:
             return

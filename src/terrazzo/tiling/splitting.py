@@ -1,17 +1,20 @@
 """Splits serial work that is too long for one worker."""
 
 import math
+from collections.abc import Callable
 
 from terrazzo import ir
-from terrazzo.dialects import arith, tile
-from terrazzo.dialects.tile.schedules import Streamed, Transposed
-from terrazzo.dialects.tile.structure import monoids_of
+from terrazzo.dialects import arith, scf, tile
+from terrazzo.dialects.tile.schedules import Schedule, Streamed, Transposed
+from terrazzo.dialects.tile.structure import factors_of, monoids_of
 from terrazzo.rewrite import RuleSet, m
 from terrazzo.support.index import Index, unflatten, variable
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Size, Symbolic, greatest, least, most, typical
 from terrazzo.tiling import spaces, tuning
 from terrazzo.tiling.costs import matmul_of
 from terrazzo.tiling.families import Family, family_of
+from terrazzo.tiling.specimens import specimen
 
 RULES = RuleSet()
 
@@ -20,53 +23,88 @@ def split_reductions(module: ir.Operation) -> None:
     """Splits long reductions into parts that run side by side, and long updates into launches."""
     family = family_of(module)
     if any(_is_too_long(stage, family) for stage in spaces.free_stages(module)):
+        for stage in spaces.free_stages(module):
+            if isinstance(stage, tile.Reduce):
+                _split_symbolic(stage)
         spaces.rewrite_free_stages(module, spaces.RULES + RULES)
         spaces.simplify_spaces(module)
 
 
 def _is_too_long(stage: tile.Stage, family: Family) -> bool:
-    depth = math.prod(stage.over)
+    depth = most(math.prod(stage.over))
     if isinstance(stage, tile.Reduce):
-        return depth > tuning.SHORTEST_PART and depth > _longest_part(stage, family)
+        return depth > tuning.SHORTEST_PART and _longest_part(stage, family) is not None
     return family.longest_update is not None and depth > family.longest_update
 
 
-def _longest_part(stage: tile.Reduce, family: Family) -> int:
-    schedule, depth, target = family.expected(stage), math.prod(stage.over), family.target
+def _longest_part(stage: tile.Reduce, family: Family) -> Size | None:
+    """None if the reduction is best left whole."""
+    depth, schedule = math.prod(stage.over), family.expected(stage)
+    with specimen(stage):
+        longest, points = _limits(stage, schedule, family, most(depth))
+        wanted_parts = ceil_div(2 * family.target.workers, ceil_div(stage.size, points))
+    shortest = max(ceil_div(family.granularity.smallest_part, points), tuning.SHORTEST_PART)
+    shared = greatest(ceil_div(depth, wanted_parts), shortest)
+    if not isinstance(depth, Symbolic):
+        longest = min(longest, shared if 4 * shared <= depth else depth)
+        return longest if longest < depth else None
+    # What is left of a split has few parts as a rule, and then is not split again.
+    if typical(depth) <= tuning.SHORT_REDUCTION:
+        return None
+    if wanted_parts > 1 and not matmul_of(stage) and most(depth) >= 4 * shortest:
+        return least(shared, longest)
+    return None if most(depth) <= longest or family.sums_in_blocks(stage, schedule) else longest
+
+
+def _limits(stage: tile.Reduce, schedule: Schedule, family: Family, depth: int) -> tuple[int, int]:
+    """The most steps of one part, and how many results a worker takes at once."""
     sizes, contraction = family.granule(stage, schedule), matmul_of(stage)
     points, chains = math.prod(sizes[: len(stage.shape)]), math.prod(sizes[len(stage.shape) :])
     if isinstance(schedule, Streamed):
-        longest = 4 * tuning.LONGEST_CHAIN  # Each slab has a chain of its own.
         height = stage.shape[contraction.row] if contraction else 1
-        points = min(schedule.span * height, stage.size)
-    elif contraction:
-        longest = family.granularity.longest_sum  # A CPU sums in slabs, which are shorter chains.
-    else:
-        longest = tuning.LONGEST_CHAIN * (1 if isinstance(schedule, Transposed) else chains)
-        longest //= 4 if depth > longest else 1  # Once there are parts, more cost little.
-        points = min(max(points, target.threads // chains), stage.size)
-    wanted_parts = ceil_div(2 * target.workers, ceil_div(stage.size, points))
-    least = max(ceil_div(family.granularity.smallest_part, points), tuning.SHORTEST_PART)
-    shared = max(ceil_div(depth, wanted_parts), least)
-    return min(longest, shared if 4 * shared <= depth else depth)
+        # Each slab has a chain of its own.
+        return 4 * tuning.LONGEST_CHAIN, min(schedule.span * height, stage.size)
+    if contraction:
+        return family.granularity.longest_sum, points  # A CPU's slabs are shorter chains.
+    longest = tuning.LONGEST_CHAIN * (1 if isinstance(schedule, Transposed) else chains)
+    longest //= 4 if depth > longest else 1  # Once there are parts, more cost little.
+    return longest, min(max(points, family.target.threads // chains), stage.size)
 
 
-def _boundary(over: tuple[int, ...], longest: int) -> tuple[int, int]:
-    """The dimension at which a part ends, and how much of that dimension a part takes."""
-    axis = next(a for a in range(len(over)) if math.prod(over[a + 1 :]) <= longest)
-    most = min(longest // math.prod(over[axis + 1 :]), over[axis])
-    exact = (size for size in range(most, most // 4, -1) if over[axis] % size == 0)
-    return axis, next(exact, most)
+def _boundary(over: tuple[Size, ...], longest: Size) -> tuple[int, Size, Size]:
+    """The dimension at which a part ends, how many parts it has, and how much of it each takes."""
+    axis = next(a for a in range(len(over)) if most(math.prod(over[a + 1 :])) <= most(longest))
+    extent, limit = over[axis], greatest(longest // max(most(math.prod(over[axis + 1 :])), 1), 1)
+    if isinstance(extent, Symbolic) or isinstance(limit, Symbolic):
+        count = greatest(ceil_div(extent, limit), 1)
+        return axis, count, least(ceil_div(extent, count), most(limit))
+    limit = min(limit, extent)
+    size = next((size for size in range(limit, limit // 4, -1) if extent % size == 0), limit)
+    return axis, ceil_div(extent, size), size
 
 
 @RULES.rule(m.op(tile.Reduce))
 def split_reduction(root: tile.Reduce) -> ir.Operation | None:
+    return None if isinstance(math.prod(root.over), Symbolic) else _split(root)
+
+
+def _split_symbolic(stage: tile.Reduce) -> None:
+    """Only what combines the parts is split again: a part's own length is still a formula."""
+    while isinstance(math.prod(stage.over), Symbolic):
+        with ir.before(stage):
+            if (combining := _split(stage)) is None:
+                return
+        stage.replace(combining.outputs)
+        stage = combining
+
+
+def _split(root: tile.Reduce) -> tile.Reduce | None:
     """Split-K: each part is a run of the points, and the parts are combined in order."""
     longest = _longest_part(root, family_of(root))
-    if math.prod(root.over) <= longest:
+    if longest is None:
         return None
-    axis, size = _boundary(root.over, longest)
-    parts = (*root.over[:axis], ceil_div(root.over[axis], size))
+    axis, count, size = _boundary(root.over, longest)
+    parts = (*root.over[:axis], count)
     partial = _partial_results(root, parts, size)
     point = tile.dimensions([root.size, math.prod(parts)])
     body = ir.Block()
@@ -110,22 +148,38 @@ def _skip_outside(stage: tile.Reduce, index: Index, extent: int) -> None:
     loads = [load for load in stage.loads if load.parent is stage.body]
     with ir.before(stage.body.first):
         inside = tile.Within.of(index, extent).result
-    for load in loads:
-        with ir.before(load):
-            mask = arith.AndI(inside, load.mask).result if load.mask else inside
-            load.replace(tile.Load(load.map, load.symbols, load.source, mask).results)
+    _mask_loads(loads, inside)
     end = stage.body.terminator
     with ir.before(end):
+        if isinstance(extent, Symbolic) and (product := end.operands[0].op) and factors_of(stage):
+            # With zeros for its factors, it is still a contraction.
+            with ir.before(product):
+                zero = arith.constant(0, stage.elements[0])
+                product.operands = [arith.Select(inside, v, zero).result for v in product.operands]
+            return
         pairs = zip(end.operands, ir.inline_block(stage.init, ()), strict=True)
         end.operands = [arith.Select(inside, value, init).result for value, init in pairs]
+
+
+def _mask_loads(loads: list[tile.Load], inside: ir.Value) -> None:
+    for load in loads:
+        with ir.before(load):
+            masked = tile.Load(load.map, load.symbols, load.source, _both(inside, load.mask))
+            load.replace(masked.results)
+
+
+def _both(inside: ir.Value, mask: ir.Value | None) -> ir.Value:
+    return arith.AndI(inside, mask).result if mask else inside
 
 
 @RULES.rule(m.op(tile.Update))
 def split_update(root: tile.Update) -> list[ir.Value] | None:
     """Each part reads where it starts from a tensor, so that the parts share one kernel."""
     depth, longest = math.prod(root.over), family_of(root).longest_update
-    if longest is None or depth <= longest:
+    if longest is None or most(depth) <= longest:
         return None
+    if isinstance(depth, Symbolic):
+        return _update_in_loop(root, longest)
     if depth >= 2**31:
         raise root.error("has more updates than the 32-bit indices of a shader can count")
     targets = list(root.targets)
@@ -138,13 +192,59 @@ def split_update(root: tile.Update) -> list[ir.Value] | None:
     return targets
 
 
-def _narrow_update(stage: tile.Update, first: ir.Value, count: int) -> None:
+def _update_in_loop(stage: tile.Update, longest: int) -> list[ir.Value]:
+    """The host runs as many even parts as the sizes of a call need."""
+    depth = math.prod(stage.over)
+    count = least(ceil_div(depth, greatest(ceil_div(depth, longest), 1)), longest)
+    loop = scf.While([_scalar_stage(lambda: arith.constant(0, ir.i32)), *stage.targets])
+    with ir.at_end(loop.before):
+        first = loop.before.arguments[0]
+        goes_on = _scalar_stage(lambda: tile.Within.of(_number_in(first), depth).result)
+        scf.Condition(tile.Flag(goes_on).result, loop.before.arguments)
+    with ir.at_end(loop.after):
+        (first, *targets), part = loop.after.arguments, stage.clone()
+        part.operands = targets
+        along = _narrow_update(ir.insert(part), first, count)
+        _drop_outside(part, along, depth)
+        following = _scalar_stage(
+            lambda: tile.IndexValue.of(_number_in(first) + count, ir.i32).result
+        )
+        scf.Yield([following, *part.outputs])
+    return list(loop.outputs[1:])
+
+
+def _scalar_stage(build: Callable[[], ir.Value]) -> ir.Value:
+    body = ir.Block()
+    with ir.at_end(body):
+        tile.Yield([value := build()])
+    return tile.Map((), [tile.flat_tensor(1, value.type)], body=body).outputs[0]
+
+
+def _number_in(tensor: ir.Value) -> Index:
+    return variable(arith.IndexCast(tile.Load.of(Index(), tensor).result, ir.index).result)
+
+
+def _drop_outside(stage: tile.Update, index: Index, extent: Size) -> None:
+    """Past the end of the last part, nothing is read or placed."""
+    [start], place = (v.name for v in index.variables if isinstance(v.name, ir.Value)), stage.place
+    assert isinstance(start, ir.Value) and start.op and start.op.next
+    with ir.before(start.op.next):
+        inside = tile.Within.of(index, extent).result
+    _mask_loads([op for op in stage.loads if op.result not in start.op.operands], inside)
+    with ir.before(place):
+        tile.Place(place.map, place.symbols, place.values, _both(inside, place.mask))
+    place.erase()
+
+
+def _narrow_update(stage: tile.Update, first: ir.Value, count: Size) -> Index:
+    """Gives the number of the step that each of its points is in the whole."""
     assert stage.body.first is not None
     accesses = stage.accesses
     with ir.before(stage.body.first):
-        start = arith.IndexCast(tile.Load.of(Index(), first).result, ir.index).result
+        start = _number_in(first)
     *parallel, step = tile.dimensions([*stage.shape, count])
-    old = parallel + unflatten(variable(start) + step, stage.over)
+    old = parallel + unflatten(start + step, stage.over)
     for access in accesses:
         access.move_to(access.index_at(old))
     stage.over = (count,)
+    return start + step

@@ -113,6 +113,18 @@ LONGEST_SIDE = 1024
 # Workers never start and end together, and lose so much of a tile's time by it.
 IMBALANCE = 0.2
 
+# --- Symbolic sizes ---
+
+# A contraction has a variant for each class of its rows and columns: at most so many, as a rule so.
+ROW_CLASSES = (1, 1), (4, 4), (FEW_ROWS, 12)
+COLUMN_CLASSES = (16, 16), (32, 32)
+# Below so many tiles for each worker, a contraction's tiles are made a multiple of the workers.
+EVEN_ROUNDS = 4
+# A tile takes fewer rows than a vector has, if they would hold more points than this.
+LONG_ROWS = 1 << 16
+# How many strips of rows the prefetches for a slab are spread over.
+STRIPS_TO_PREFETCH = 4
+
 # --- Layouts ---
 
 # What it costs to bring one element into a lane, in steps of a sum: from a run of them, from a run

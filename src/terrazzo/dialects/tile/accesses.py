@@ -22,10 +22,11 @@ from terrazzo.dialects.tile.maps import INDEX_MAP, abstract
 from terrazzo.ir import Trait
 from terrazzo.support import plural
 from terrazzo.support.index import Index, variable
+from terrazzo.support.sizes import Size
 
 FLAT_TENSOR = Constraint(
-    "a flat tensor of static size",
-    lambda type: isinstance(type, ir.TensorType) and type.rank == 1 and type.is_static,
+    "a flat tensor of a known size",
+    lambda type: isinstance(type, ir.TensorType) and type.rank == 1 and type.is_sized,
 )
 _SOURCE = TypeVariable(FLAT_TENSOR)
 _AT = "$map (`(` $symbols^ `)`)?"
@@ -36,7 +37,7 @@ def dimension(position: int) -> str:
     return f"d{position}"
 
 
-def dimensions(extents: Sequence[int]) -> list[Index]:
+def dimensions(extents: Sequence[Size]) -> list[Index]:
     """The point that stands for every point of a space."""
     return [variable(dimension(position), extent) for position, extent in enumerate(extents)]
 
@@ -87,7 +88,7 @@ class IndexValue(Access, name="tile.index", traits=(Trait.READ_ONLY,)):
 class Within(Access, name="tile.within", traits=(Trait.READ_ONLY,)):
     """Whether the index is at least 0 and below `extent`."""
 
-    extent = Attr(kinds.I64)
+    extent = Attr(kinds.SIZE)
     result = Result(ir.i1)
     syntax = f"{_AT} `below` $extent attr-dict"
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from terrazzo.dialects.tile import schedules
 from terrazzo.dialects.tile.stages import Stage
 from terrazzo.dialects.tile.structure import contraction_of
+from terrazzo.support.sizes import Size, Symbolic
 
 
 class Block(NamedTuple):
@@ -32,8 +33,10 @@ class Block(NamedTuple):
             sizes = {self.lane: self.lanes, self.lane + 1: self.vectors}
         return [sizes.get(axis, 1) for axis in range(rank)]
 
-    def fits_in(self, extents: Sequence[int]) -> bool:
-        return all(map(int.__le__, self.sizes(len(extents)), extents))
+    def fits_in(self, extents: Sequence[Size]) -> bool:
+        """Any block fits a symbolic extent, since what passes its end is masked."""
+        pairs = zip(self.sizes(len(extents)), extents, strict=True)
+        return all(isinstance(extent, Symbolic) or size <= extent for size, extent in pairs)
 
 
 def block_of(stage: Stage, schedule: schedules.Schedule) -> Block:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 from terrazzo import ir
@@ -15,23 +16,28 @@ from terrazzo.dialects.tile.structure import dependences
 from terrazzo.ir import Trait
 from terrazzo.support.index import Index, flatten, strides
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Size, Symbolic, at_most, divides, least
 from terrazzo.text import Parser, Printer
 
 _MODIFIERS: dict[str, kinds.Kind[Any]] = {
-    "grid": kinds.I64_ARRAY,
-    "tile": kinds.I64_ARRAY,
+    "grid": kinds.SIZES,
+    "tile": kinds.SIZES,
     "budget": kinds.I64,
+    "replaces": kinds.SYMBOL,
+    "margin": kinds.SIZE,
 }
 
 
-def stays_in_tile(offset: Index, size: int, grid: Sequence[int]) -> bool:
+def stays_in_tile(offset: Index, size: Size, grid: Sequence[Size]) -> bool:
     """Whether each point of the grid reads only its own share of a tensor of `size` elements.
 
     The grid is the leading dimensions of `offset`.
     """
     share = size // math.prod(grid)
+    if Symbolic in map(type, (size, *grid)) and not divides(math.prod(grid), size):
+        return False
     for axis, stride in enumerate(strides(grid)):
-        if grid[axis] > 1 and offset.stride(dimension(axis)) != stride * share:
+        if grid[axis] != 1 and offset.stride(dimension(axis)) != stride * share:
             return False
         offset = offset.fix(dimension(axis), 0)
     return share == size or offset.is_within(share)
@@ -50,6 +56,13 @@ def writes_own_places(update: Update) -> bool:
     return is_uniform and row % update.size == Index()
 
 
+def _tile_extent(size: Size, extent: Size) -> Size:
+    """The most that a tile of this size has of an axis. It is symbolic if a tile may be short."""
+    if isinstance(size, Symbolic) or isinstance(extent, Symbolic):
+        return least(size, extent)
+    return size
+
+
 class Kernel(Function, name="tile.kernel"):
     """A sequence of stages whose shapes all begin with `grid`, and of loops over such stages.
 
@@ -58,11 +71,16 @@ class Kernel(Function, name="tile.kernel"):
     another. A stage of one point is uniform: every tile runs it, and may read it.
     """
 
-    grid = Attr(kinds.I64_ARRAY)
-    tile = Attr(kinds.I64_ARRAY, default=None)
+    grid = Attr(kinds.SIZES)
+    # Along an axis where both are static, the last tile shifts inwards. Along others it is short.
+    tile = Attr(kinds.SIZES, default=None)
     # With this, a tile suspends its loops after about so many iterations of all the loops that it
     # is lowered to, and the host launches the kernel again until every tile has finished.
     budget = Attr(kinds.I64, default=None)
+    # A variant computes the same as another kernel, with other schedules. The first whose
+    # margin is not negative runs in that kernel's place.
+    replaces = Attr(kinds.SYMBOL, default=None)
+    margin = Attr(kinds.SIZE, default=None)
 
     @property
     def ops(self) -> list[ir.Operation]:
@@ -78,7 +96,7 @@ class Kernel(Function, name="tile.kernel"):
         return [stage for stage in self.stages if not self.is_uniform(stage.size)]
 
     @property
-    def tile_counts(self) -> list[int]:
+    def tile_counts(self) -> list[Size]:
         """How many tiles there are along each axis."""
         assert self.tile is not None
         return list(map(ceil_div, self.grid, self.tile))
@@ -103,15 +121,16 @@ class Kernel(Function, name="tile.kernel"):
                 positions[result] = value.index
         return positions
 
-    def is_uniform(self, size: int) -> bool:
+    def is_uniform(self, size: Size) -> bool:
         """Whether a stage or a tensor of this size is one for all the tiles."""
-        return size == 1 < math.prod(self.grid)
+        return size == 1 != math.prod(self.grid)
 
-    def extents_of(self, stage: Stage) -> tuple[int, ...]:
+    def extents_of(self, stage: Stage) -> tuple[Size, ...]:
         """The part of a stage's space that one tile has."""
         if self.tile is None or self.is_uniform(stage.size):
             return stage.extents
-        return self.tile + stage.extents[len(self.tile) :]
+        pairs = zip(self.tile, self.grid, strict=True)
+        return *starmap(_tile_extent, pairs), *stage.extents[len(self.tile) :]
 
     @classmethod
     def parse_modifiers(cls, parser: Parser) -> dict[str, ir.Attribute]:
@@ -145,6 +164,15 @@ class Kernel(Function, name="tile.kernel"):
             elif isinstance(op, Control):
                 self._check_control(op)
 
+    def verify_symbols(self, tables: ir.SymbolTables) -> None:
+        if (self.replaces is None) != (self.margin is None):
+            raise self.error("needs both 'replaces' and 'margin', or neither")
+        other = self if self.replaces is None else tables.lookup(self, self.replaces)
+        if not isinstance(other, Kernel) or other.replaces is not None:
+            raise self.error(f"needs @{self.replaces} to be a kernel, and no variant")
+        if (other.function_type, other.in_place) != (self.function_type, self.in_place):
+            raise self.error(f"needs to take and give the same as @{self.replaces}")
+
     def check_schedule(self, stage: Stage) -> None:
         schedule = stage.schedule
         if schedule and (fault := schedule_fault(stage, schedule, self.extents_of(stage))):
@@ -177,11 +205,13 @@ class Kernel(Function, name="tile.kernel"):
         if loops_in([op]) and not is_outermost:
             raise op.error("needs a flag of one element, since it holds or is an inner loop")
 
-    def _check_tile(self, tile: Sequence[int]) -> None:
+    def _check_tile(self, tile: Sequence[Size]) -> None:
         pairs = list(zip(tile, self.grid, strict=False))
-        if len(tile) != len(self.grid) or not all(0 < size <= extent for size, extent in pairs):
+        static = [pair for pair in pairs if Symbolic not in map(type, pair)]
+        is_positive = all(at_most(1, size) for size in tile)
+        if len(tile) != len(self.grid) or not is_positive or any(starmap(int.__gt__, static)):
             raise self.error(f"needs a tile that fits in its grid, {list(self.grid)}")
-        if not self.may_overlap and any(extent % size for size, extent in pairs):
+        if not self.may_overlap and any(extent % size for size, extent in static):
             raise self.error("accumulates in place, and so needs a tile that divides its grid")
 
 

@@ -13,12 +13,13 @@ from terrazzo.dialects.tile.structure import (
     monoids_of,
 )
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Size, Symbolic
 
 # The code of a block is written out, so these keep a mistaken schedule from making it endless.
 MOST_LANES, MOST_COPIES = 64, 1024
 
 
-def schedule_fault(stage: Stage, schedule: Schedule, extents: Sequence[int]) -> str | None:
+def schedule_fault(stage: Stage, schedule: Schedule, extents: Sequence[Size]) -> str | None:
     """What the schedule needs and does not have, on a tile of these extents."""
     for faults in (_number_faults(schedule), _kind_faults(stage, schedule)):
         if fault := next(faults, None):
@@ -62,6 +63,8 @@ def _kind_faults(stage: Stage, schedule: Schedule) -> Iterator[str]:
                 yield "one vector, which an update places whole and in order"
         case schedules.Collapsed() if rank < 2:
             yield "two axes to collapse"
+        case schedules.Collapsed() if isinstance(stage.shape[-1], Symbolic):
+            yield "a static last axis"
         case schedules.Transposed(axis=axis, lanes=lanes):
             axes = [len(stage.extents) - 1] if stage.over else range(rank - 1)
             if not rank or axis not in axes or lanes < 2:
@@ -78,7 +81,7 @@ def _kind_faults(stage: Stage, schedule: Schedule) -> Iterator[str]:
                 yield "a contraction"
 
 
-def _size_faults(stage: Stage, schedule: Schedule, extents: Sequence[int]) -> Iterator[str]:
+def _size_faults(stage: Stage, schedule: Schedule, extents: Sequence[Size]) -> Iterator[str]:
     if isinstance(schedule, schedules.Cooperative):
         return  # Threads that are left over take the identity.
     block, last = block_of(stage, schedule), len(stage.shape) - 1
@@ -87,13 +90,17 @@ def _size_faults(stage: Stage, schedule: Schedule, extents: Sequence[int]) -> It
     copies = block.rows * block.vectors * schedule.parameters.get("unroll", 1)
     if copies > MOST_COPIES:
         yield f"at most {MOST_COPIES} vectors in its unrolled block"
-    if not stage.may_repeat and stage.shape and extents[last] % block.width:
+    is_static = bool(stage.shape) and not isinstance(extents[last], Symbolic)
+    if not stage.may_repeat and is_static and extents[last] % block.width:
         yield "its lanes to divide the tile, since the update accumulates"
     match schedule:
-        case schedules.Streamed(span=span) if not block.width <= span <= extents[last]:
+        case schedules.Streamed(span=span) if span < block.width or (
+            is_static and span > extents[last]
+        ):
             yield f"a span from {block.width} to {extents[last]}"
         case schedules.Packed(panels=panels, packs_left=packs_left):
-            if panels > (most := ceil_div(extents[last], block.width)):
+            if is_static and panels > (most := ceil_div(extents[last], block.width)):
                 yield f"at most {most} panels"
-            if packs_left and block.row is not None and extents[block.row] < block.lanes:
+            rows = extents[block.row or 0]
+            if packs_left and not isinstance(rows, Symbolic) and rows < block.lanes:
                 yield "a vector's worth of rows, to pack the left factor"

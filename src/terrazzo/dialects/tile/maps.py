@@ -1,14 +1,19 @@
-"""Index maps: expressions over a stage's dimensions `d0, d1, ...` and symbols `s0, s1, ...`."""
+"""Index maps: expressions over a stage's dimensions `d0, d1, ...` and symbols `s0, s1, ...`.
+
+A symbolic size stands in angle brackets, as in `d0 * <n> + d1`.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 
 from terrazzo import ir
 from terrazzo.define import kinds
 from terrazzo.support.index import Index, Variable, variable
 from terrazzo.support.limits import check_nesting
+from terrazzo.support.sizes import Size, Symbolic, is_below
 from terrazzo.text import Parser
 
 _VARIABLE = re.compile(r"[ds](?:0|[1-9][0-9]{0,3})\b")
@@ -18,6 +23,11 @@ class IndexMap(ir.Attribute):
     """Its variables have no upper bounds. They gain them from what `at` puts in their place."""
 
     expression: Index
+
+    @cached_property
+    def sizes(self) -> list[Size]:
+        """The symbolic ones."""
+        return [size for size in self.expression.sizes if isinstance(size, Symbolic)]
 
     def count(self, letter: str) -> int:
         """How many dimensions ("d") or symbols ("s") it needs."""
@@ -52,15 +62,23 @@ def _parse_sum(parser: Parser) -> Index:
 def _parse_product(parser: Parser) -> Index:
     product = _parse_factor(parser)
     while operator := next(filter(parser.accept, ("*", "floordiv", "mod")), None):
-        start, number = parser.position, parser.parse_integer()
+        start, number = parser.position, _parse_number(parser, "an integer")
         if operator == "*":
             product *= number
-        elif number < 1:
+        elif is_below(number, 1):
             raise parser.error("a divisor must be positive", start)
         else:
             product = product // number if operator == "floordiv" else product % number
             check_nesting(_depth(product))
     return product
+
+
+def _parse_number(parser: Parser, what: str) -> Size:
+    if not parser.accept("<"):
+        return parser.require(parser.accept_integer(), what)
+    size = parser.parse_size()
+    parser.expect(">")
+    return size
 
 
 def _depth(index: Index) -> int:
@@ -72,7 +90,7 @@ def _parse_factor(parser: Parser) -> Index:
     if name := parser.accept_match(_VARIABLE):
         return variable(name[0])
     if not parser.accept("("):
-        return Index(parser.require(parser.accept_integer(), "an index expression"))
+        return Index(_parse_number(parser, "an index expression"))
     inner = parser.nested(lambda: _parse_sum(parser))
     parser.expect(")")
     return inner

@@ -4,6 +4,7 @@ A schedule changes the order of the work and the speed, never more of a result t
 its sums. `legality` says which stages each kind can run.
 
 Wherever a block does not divide its extent, the last one shifts inwards, and repeats some points.
+If that extent is symbolic, the last block masks its spare lanes, and spare rows repeat the last.
 """
 
 from functools import partial

@@ -6,24 +6,33 @@ from typing import Self
 
 from terrazzo import ir
 from terrazzo.define import Attr, Body, Op, Operands, Region, Results, kinds
-from terrazzo.dialects.tile.accesses import FLAT_TENSOR, Access, Load, Place, Yield, dimensions
+from terrazzo.dialects.tile.accesses import (
+    FLAT_TENSOR,
+    Access,
+    Load,
+    Place,
+    Within,
+    Yield,
+    dimensions,
+)
 from terrazzo.dialects.tile.schedules import SCHEDULE
 from terrazzo.ir import Trait
 from terrazzo.support.index import Index
+from terrazzo.support.sizes import Size, Symbol, is_below, symbols_in
 
 
-def flat_tensor(size: int, element: ir.Type) -> ir.TensorType:
+def flat_tensor(size: Size, element: ir.Type) -> ir.TensorType:
     return ir.TensorType((size,), element)
 
 
 class Stage(Op, traits=(Trait.PURE,)):
     """The points of `shape` are independent. At each, those of `over` follow in row-major order.
 
-    The dimensions are numbered through `shape` and then through `over`.
+    The dimensions are numbered through `shape` and then through `over`. A symbolic extent may be 0.
     """
 
-    shape = Attr(kinds.I64_ARRAY)
-    over = Attr(kinds.I64_ARRAY, default=())
+    shape = Attr(kinds.SIZES)
+    over = Attr(kinds.SIZES, default=())
     # The tile of `shape` that the user asks for, if any.
     pin = Attr(kinds.I64_ARRAY, default=None)
     schedule = Attr(SCHEDULE, default=None)
@@ -31,15 +40,15 @@ class Stage(Op, traits=(Trait.PURE,)):
     body = Body()
 
     @property
-    def extents(self) -> tuple[int, ...]:
+    def extents(self) -> tuple[Size, ...]:
         return self.shape + self.over
 
     @property
-    def size(self) -> int:
+    def size(self) -> Size:
         return math.prod(self.shape)
 
     @property
-    def work(self) -> int:
+    def work(self) -> Size:
         return math.prod(self.extents)
 
     @property
@@ -55,12 +64,24 @@ class Stage(Op, traits=(Trait.PURE,)):
     def loads(self) -> list[Load]:
         return [access for access in self.accesses if isinstance(access, Load)]
 
+    @property
+    def size_symbols(self) -> list[Symbol]:
+        """Those of all the sizes that it mentions."""
+        sizes = list(self.extents)
+        for access in self.accesses:
+            sizes += access.map.sizes
+            if isinstance(access, Within | Load):
+                sizes.append(
+                    access.extent if isinstance(access, Within) else access.source.shaped.size
+                )
+        return symbols_in(*sizes, self.outputs[0].shaped.size)
+
     def indices(self) -> dict[Access, Index]:
         """What each access's index is, over this stage's dimensions."""
         point = dimensions(self.extents)
         return {access: access.index_at(point) for access in self.accesses}
 
-    def reindex(self, shape: Sequence[int], over: Sequence[int], old: Sequence[Index]) -> None:
+    def reindex(self, shape: Sequence[Size], over: Sequence[Size], old: Sequence[Index]) -> None:
         """Changes the space. `old` is the old point, in terms of the new dimensions."""
         for access in self.accesses:
             access.move_to(access.index_at(old))
@@ -72,7 +93,7 @@ class Stage(Op, traits=(Trait.PURE,)):
         return True
 
     def verify(self) -> None:
-        if not self.outputs or min(self.extents, default=1) < 1:
+        if not self.outputs or any(is_below(extent, 1) for extent in self.extents):
             raise self.error("needs a result, and extents that are positive")
         if self.pin is not None and (
             len(self.pin) != len(self.shape) or min(self.pin, default=1) < 1

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import singledispatch
 
 from terrazzo import ir
-from terrazzo.dialects import arith, tile
+from terrazzo.dialects import arith, sizes, tile
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
 from terrazzo.lowering.scalars import scalar_form, signless
 from terrazzo.support.index import Index, flatten, unflatten, variable
+from terrazzo.support.sizes import Size, Symbolic, greatest, least, most, typical
 from terrazzo.tiling import tuning
 
 Position = Sequence[Index]
@@ -49,25 +50,34 @@ class Reader:
     def where(self, condition: ir.Value | None) -> Reader:
         return replace(self, guard=both(self.guard, condition))
 
-    def start(self, scalar: ir.Value, type: ir.Type, low: int, high: int) -> Index:
+    def start(self, scalar: ir.Value, type: ir.Type, low: Size, high: Size) -> Index:
         """An integer of StableHLO's `type` as an index, clamped to [low, high]."""
         assert isinstance(type, ir.IntegerType)
         if isinstance(constant := ir.constant_of(scalar), ir.IntegerAttr):
-            return Index(min(max(type.wrap(constant.value), low), high))
-        wide = ir.i32 if type.width <= 32 and high - low < 2**31 else ir.i64
+            return Index(least(greatest(type.wrap(constant.value), low), high))
+        # No symbolic axis is longer than an i32 can count.
+        span = high - low
+        is_narrow = most(span) < 2**31 or (isinstance(span, Symbolic) and low == 0)
+        wide = ir.i32 if type.width <= 32 and is_narrow else ir.i64
         if type.width < wide.width:
             scalar = (arith.ExtUI if type.is_unsigned else arith.ExtSI)(scalar, wide).result
         if type.is_unsigned:
-            scalar, low = arith.MinUI(scalar, arith.constant(high, wide)).result, 0
+            scalar, low = arith.MinUI(scalar, _number(high, wide)).result, 0
         else:
-            scalar = arith.MinSI(scalar, arith.constant(high, wide)).result
-            scalar = arith.MaxSI(scalar, arith.constant(low, wide)).result
+            scalar = arith.MinSI(scalar, _number(high, wide)).result
+            scalar = arith.MaxSI(scalar, _number(low, wide)).result
         if low:
-            scalar = arith.SubI(scalar, arith.constant(low, wide)).result
+            scalar = arith.SubI(scalar, _number(low, wide)).result
         return variable(arith.IndexCast(scalar, ir.index).result, high - low + 1) + low
 
 
-def within(index: Index, extent: int) -> ir.Value | None:
+def _number(size: Size, type: ir.Type) -> ir.Value:
+    if isinstance(size, Symbolic):
+        return tile.IndexValue.of(Index(size), type).result
+    return arith.constant(size, type)
+
+
+def within(index: Index, extent: Size) -> ir.Value | None:
     """The test that an index is in range; None where it always is."""
     return None if index.is_within(extent) else tile.Within.of(index, extent).result
 
@@ -115,14 +125,20 @@ def _iota(op: hlo.Iota, position: Position, reader: Reader) -> ir.Value:
     index, type = position[op.iota_dimension], signless(op.result.shaped.element)
     if isinstance(type, ir.IntegerType):
         return tile.IndexValue.of(index, type).result
-    integer = tile.IndexValue.of(index, ir.i32 if index.high < 2**31 else ir.i64)
+    is_narrow = isinstance(index.high, Symbolic) or index.high < 2**31
+    integer = tile.IndexValue.of(index, ir.i32 if is_narrow else ir.i64)
     return arith.SIToFP(integer.result, type).result
+
+
+@element.register
+def _size(op: sizes.Value, position: Position, reader: Reader) -> ir.Value:
+    return _number(op.size, op.result.shaped.element)
 
 
 @element.register
 def _broadcast(op: hlo.BroadcastInDim, position: Position, reader: Reader) -> ir.Value:
     axes = zip(op.broadcast_dimensions, op.operand.shaped.shape, strict=True)
-    return reader.read(op.operand, [position[a] if size > 1 else Index() for a, size in axes])
+    return reader.read(op.operand, [position[a] if size != 1 else Index() for a, size in axes])
 
 
 @element.register
@@ -153,10 +169,12 @@ def _reverse(op: hlo.Reverse, position: Position, reader: Reader) -> ir.Value:
 @element.register
 def _concatenate(op: hlo.Concatenate, position: Position, reader: Reader) -> ir.Value:
     source, index, result = list(position), position[op.dimension], None
-    is_interleaved = math.prod(op.result.shaped.shape[op.dimension + 1 :]) <= tuning.INTERLEAVED_RUN
+    is_interleaved = (
+        typical(math.prod(op.result.shaped.shape[op.dimension + 1 :])) <= tuning.INTERLEAVED_RUN
+    )
     for input in op.inputs:
         size = input.shaped.shape[op.dimension]
-        if index.high >= 0 and index.low < size:
+        if not index.is_outside(size):
             inside = within(index, size)
             source[op.dimension] = Index() if size == 1 and is_interleaved else index
             value = reader.where(inside).read(input, source)
@@ -181,12 +199,12 @@ def _pad(op: hlo.Pad, position: Position, reader: Reader) -> ir.Value:
 
 
 def clamped_starts(
-    starts: Sequence[ir.Value], shape: Sequence[int], window: Sequence[int], reader: Reader
+    starts: Sequence[ir.Value], shape: Sequence[Size], window: Sequence[Size], reader: Reader
 ) -> list[Index]:
     """Where a window begins, once it has been moved to fit in the shape."""
     return [
         reader.start(reader.read(start), start.shaped.element, 0, size - width)
-        if size > width
+        if size != width
         else Index()
         for start, size, width in zip(starts, shape, window, strict=True)
     ]
@@ -217,7 +235,7 @@ def _gather(op: hlo.Gather, position: Position, reader: Reader) -> ir.Value:
     vector = index_vector(op.start_indices, numbers.index_vector_dim, batch, reader)
     type = op.start_indices.shaped.element
     starts = [
-        reader.start(scalar, type, 0, shape[axis] - max(op.slice_sizes[axis], 1))
+        reader.start(scalar, type, 0, shape[axis] - greatest(op.slice_sizes[axis], 1))
         for scalar, axis in zip(vector, numbers.start_index_map, strict=True)
     ]
     dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims

@@ -15,7 +15,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from terrazzo import ir
+from terrazzo.dialects import sizes
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.support.sizes import at_most, most, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.propagation import BOUNDARY, tile_of
 
@@ -29,6 +31,7 @@ ROOTS = (
     hlo.DynamicUpdateSlice,
 )
 VIEWS = (
+    sizes.Value,
     hlo.Constant,
     hlo.Iota,
     hlo.BroadcastInDim,
@@ -78,7 +81,7 @@ class _Planner:
     def visit(self, block: ir.Block) -> None:
         """Goes backwards, so that all the readers of an op are known when it is reached."""
         for op in reversed(block):
-            if isinstance(op, hlo.While | hlo.If) or op is block.last:
+            if isinstance(op, hlo.While | hlo.If | sizes.Measure) or op is block.last:
                 self._required.update(op.operands)
                 for region in op.regions:
                     self.visit(region.block)
@@ -204,7 +207,7 @@ def _is_stencil(op: ir.Operation) -> bool:
     if isinstance(op, hlo.Convolution):
         features = op.result.shaped.shape[op.dimension_numbers.output_feature_dimension]
         last = op.dimension_numbers.input_spatial_dimensions[-1:] == (op.lhs.shaped.rank - 1,)
-        return features == op.feature_group_count and not (last and op.window_strides[-1] > 1)
+        return features == op.feature_group_count and not (last and op.window_strides[-1] != 1)
     # A load that is both masked and strided would be a gather.
     return isinstance(op, hlo.ReduceWindow) and op.window_strides[-1:] == (1,)
 
@@ -255,21 +258,26 @@ def _repeats(op: ir.Operation, position: int) -> bool:
         case hlo.DotGeneral():
             contracted = op.dot_dimension_numbers.lhs_contracting_dimensions
             depth = math.prod(op.lhs.shaped.shape[axis] for axis in contracted)
-            return op.result.shaped.size * depth > operand.size
+            return not at_most(op.result.shaped.size * depth, operand.size)
         case hlo.ReduceWindow() if position < len(op.inputs):
             windows = zip(op.window_dimensions, op.window_dilations, op.window_strides, strict=True)
-            return any((size - 1) * gap >= stride for size, gap, stride in windows)
+            return any(most(size - 1) * gap >= stride for size, gap, stride in windows)
         case hlo.Convolution():
             return True
         case hlo.Gather() if position == 0:
             return True
         case hlo.Scatter():
             # Its points follow one another, so indices are better computed first, in vectors.
-            is_serial = position == len(op.inputs) and operand.size > tuning.THREAD.little_work
-            is_shared = operand.size < op.updates[0].shaped.size
+            is_large = typical(operand.size) > tuning.THREAD.little_work
+            is_serial = position == len(op.inputs) and is_large
+            is_shared = _is_smaller(operand, op.updates[0].shaped)
             return is_serial or (is_shared and not _has_one_window(op, position))
         case hlo.DynamicUpdateSlice():
-            return operand.size < op.update.shaped.size
+            return _is_smaller(operand, op.update.shaped)
         case hlo.Concatenate() | hlo.Pad() if operand.rank:
             return False
-    return operand.size < op.results[0].shaped.size
+    return _is_smaller(operand, op.results[0].shaped)
+
+
+def _is_smaller(operand: ir.ShapedType, result: ir.ShapedType) -> bool:
+    return typical(operand.size) < typical(result.size)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from terrazzo import ir
-from terrazzo.dialects import arith, func, scf, tile
+from terrazzo.dialects import arith, func, scf, sizes, tile
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.entry import check_sizes, check_types, keep_signature, main_function
 from terrazzo.lowering.stablehlo_to_tile import phases, prepare
@@ -58,6 +58,8 @@ class _Converter:
             self._tensors.update(zip(op.results, self._convert_while(op).results, strict=True))
         elif isinstance(op, hlo.If):
             self._tensors.update(zip(op.results, self._convert_if(op).results, strict=True))
+        elif isinstance(op, sizes.Measure):
+            sizes.Measure(self._tensors[op.count], op.size)
         elif op in self._stages and op.results[0] not in self._tensors:
             self._convert_stage(op)
 
@@ -65,7 +67,9 @@ class _Converter:
         values = [result for stored in self._stages[op] for result in stored.results]
         is_root = isinstance(op, ROOTS)
         stage = build_stage(op, self._tensors) if is_root else build_map(values, self._tensors)
-        if (pin := tile_of(op)) is not None:
+        if (pin := tile_of(op)) is not None and stage.size_symbols:
+            op.warn("the tile that is pinned here has symbolic sizes to cover, and is ignored")
+        elif pin is not None:
             stage.pin = tuple(map(min, pin, stage.shape))
         self._tensors.update(zip(values, stage.results, strict=True))
 

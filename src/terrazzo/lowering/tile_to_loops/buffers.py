@@ -5,24 +5,28 @@ from dataclasses import dataclass
 from functools import partial
 
 from terrazzo import ir
-from terrazzo.dialects import arith, memref, vector
+from terrazzo.dialects import arith, memref, scf, vector
 from terrazzo.lowering.tile_to_loops.nest import LANE, Nest, split_lanes
 from terrazzo.support.index import Index, largest_part, variable
+from terrazzo.support.sizes import Size, Symbolic, at_most, least, most
 
 
 def buffer_type(tensor: ir.Type) -> ir.MemRefType:
     """A boolean is stored as a byte."""
     assert isinstance(tensor, ir.ShapedType)
-    return ir.MemRefType((tensor.size,), ir.i8 if tensor.element is ir.i1 else tensor.element)
+    size = ir.DYNAMIC if isinstance(tensor.size, Symbolic) else tensor.size
+    return ir.MemRefType((size,), ir.i8 if tensor.element is ir.i1 else tensor.element)
 
 
 def in_lanes(element: ir.Type, lanes: int) -> ir.Type:
     return ir.VectorType((lanes,), element) if lanes > 1 else element
 
 
-def lane_integers(index: Index, lanes: int, reach: int) -> ir.Type:
+def lane_integers(index: Index, lanes: int, reach: Size) -> ir.Type:
     """The narrowest vector in which an index can be computed. Its symbols stay below `reach`."""
-    return in_lanes(ir.i32 if max(largest_part(index), reach) < 2**30 else ir.i64, lanes)
+    return in_lanes(
+        ir.i32 if max(most(largest_part(index)), most(reach)) < 2**30 else ir.i64, lanes
+    )
 
 
 @dataclass(eq=False)
@@ -32,9 +36,9 @@ class Buffer:
     nest: Nest
     memory: ir.Value
     element: ir.Type
-    floor: int = (
-        0  # No load is hoisted to a lesser depth, where the memory may hold another tensor.
-    )
+    size: Size
+    # No load is hoisted to a lesser depth, where the memory may hold another tensor.
+    floor: int = 0
 
     def load(self, offset: Index, lanes: int, mask: ir.Value | None = None) -> ir.Value:
         """A scalar if the offset is the same in every lane. The tensor must be finished."""
@@ -44,10 +48,13 @@ class Buffer:
         is_simple = is_consecutive or width == 1
         if mask is None and is_simple:
             return self._read(self._plain, nest.compute(base), width)
-        if is_simple and mask and mask.type is ir.i1 and self.memory.shaped.size >= width:
+        if is_simple and mask and mask.type is ir.i1 and at_most(width, self.size):
             safe = nest.pure(arith.Select, mask, nest.compute(base), nest.constant(0, ir.index))
             return self._read(self._plain, safe, width)
-        if mask is None and [v.name for v in varying.variables] == [LANE]:
+        if width == 1 and mask and mask.type is ir.i1:
+            return self._read(self._guarded, nest.compute(base), mask)
+        is_static = not any(isinstance(size, Symbolic) for size in varying.sizes)
+        if mask is None and is_static and [v.name for v in varying.variables] == [LANE]:
             places = [varying.fix(LANE, lane).constant for lane in range(lanes)]
             if len(starts := _windows(places)) <= max(lanes // 4, 2):
                 return self._decoded(self._shuffled(base, places, starts))
@@ -56,7 +63,7 @@ class Buffer:
         rest = mask, nest.constant(0, type)
         if is_consecutive:
             return self._read(self._masked, nest.compute(base), *rest)
-        offsets = nest.compute(varying, lane_integers(offset, lanes, self.memory.shaped.size))
+        offsets = nest.compute(varying, lane_integers(offset, lanes, self.size))
         return self._read(self._gather, nest.compute(base), offsets, *rest)
 
     def _shuffled(self, base: Index, places: list[int], starts: list[int]) -> ir.Value:
@@ -84,12 +91,22 @@ class Buffer:
         return self._decoded(self._hoisted(build, *arguments))
 
     def _hoisted(self, build: Callable[..., ir.Operation], *arguments: object) -> ir.Value:
-        return self.nest.pure(build, *arguments, floor=self.floor)
+        return self.nest.pure(build, *arguments, floor=max(self.floor, self.nest.floor))
 
     def _plain(self, offset: ir.Value, lanes: int) -> ir.Operation:
         if lanes == 1:
             return memref.Load(self.memory, [offset])
         return vector.Load(self.memory, [offset], in_lanes(self.memory.shaped.element, lanes))
+
+    def _guarded(self, offset: ir.Value, mask: ir.Value) -> ir.Operation:
+        """For a buffer that may be empty, and so has no element that is safe to read."""
+        element = self.memory.shaped.element
+        branch = scf.If(mask, [element])
+        with ir.at_end(branch.then_block):
+            scf.Yield(self._plain(offset, 1).results)
+        with ir.at_end(branch.else_block):
+            scf.Yield([arith.constant(0, element)])
+        return branch
 
     def _masked(self, offset: ir.Value, mask: ir.Value, fallback: ir.Value) -> ir.Operation:
         return vector.MaskedLoad(self.memory, [offset], mask, fallback)
@@ -102,16 +119,25 @@ class Buffer:
             return value
         return self.nest.pure(arith.CmpI, "ne", value, self.nest.constant(0, value.type))
 
-    def load_now(self, offset: Index, lanes: int) -> ir.Value:
+    def load_now(self, offset: Index, lanes: int, mask: ir.Value | None = None) -> ir.Value:
         """Consecutive elements, as they are at this point of the loops."""
-        return self._decoded(self.nest.here(self._plain, self.nest.compute(offset), lanes))
+        nest = self.nest
+        if mask is None:
+            return self._decoded(nest.here(self._plain, nest.compute(offset), lanes))
+        zeros = nest.constant(0, in_lanes(self.memory.shaped.element, lanes))
+        return self._decoded(nest.here(self._masked, nest.compute(offset), mask, zeros))
 
-    def store(self, value: ir.Value, offset: Index, lanes: int) -> None:
+    def store(
+        self, value: ir.Value, offset: Index, lanes: int, mask: ir.Value | None = None
+    ) -> None:
         """Writes consecutive elements."""
         nest, type = self.nest, in_lanes(self.memory.shaped.element, lanes)
         value = nest.broadcast(value, type)
         if self.element is ir.i1:
             value = nest.pure(arith.ExtUI, value, type)
+        if mask:
+            nest.here(vector.MaskedStore, self.memory, [nest.compute(offset)], mask, value)
+            return
         kind = vector.Store if lanes > 1 else memref.Store
         nest.here(kind, value, self.memory, [nest.compute(offset)])
 
@@ -120,9 +146,13 @@ class Buffer:
         place = {"buffer": self.memory, "indices": [self.nest.compute(offset)]}
         self.nest.here(partial(memref.Prefetch, **place, purpose="read", locality=3, cache="data"))
 
-    def load_square(self, corner: Index, stride: int, side: int) -> list[ir.Value]:
-        """Vectors of elements that are `stride` apart, starting at each of `side` neighbours."""
-        starts = (self.nest.compute(corner + line * stride) for line in range(side))
+    def load_square(self, corner: Index, stride: Size, side: int, count: Size) -> list[ir.Value]:
+        """Vectors of elements that are `stride` apart, starting at each of `side` neighbours.
+
+        Lanes after the first `count` repeat the last of those.
+        """
+        steps = (least(line, count - 1) * stride for line in range(side))
+        starts = (self.nest.compute(corner + step) for step in steps)
         lines = [self._hoisted(self._plain, start, side) for start in starts]
         return [self._decoded(line) for line in _transposed(self.nest, lines)]
 

@@ -1,6 +1,5 @@
 """The micro-kernel of a contraction: a block of sums stays in registers as the factors pass."""
 
-import math
 from collections.abc import Iterator
 
 from terrazzo import ir
@@ -11,14 +10,12 @@ from terrazzo.lowering.tile_to_loops.panels import Panels, Strips
 from terrazzo.lowering.tile_to_loops.points import Point, StageCode
 from terrazzo.lowering.tile_to_loops.reductions import multiply_add, serial_points
 from terrazzo.lowering.tile_to_loops.slabs import Slabs
-from terrazzo.support.index import flatten
 
 
 def lower_register_block(
     code: StageCode, stage: tile.Reduce, contraction: Contraction, schedule: RegisterBlock
 ) -> None:
-    with code.blocks() as (corner, _):
-        points = code.points(corner)
+    for points, _ in code.blocks():
         totals = code.initial(stage) * len(points)
         for step in serial_points(code, totals, schedule.unroll):
             columns = [point.then(step) for point in points[: code.block.vectors]]
@@ -37,8 +34,7 @@ def lower_packed(
     for step in slabs.steps([panels.pack, strips.pack] if strips else [panels.pack]):
         strip, panel, *at = step.within
         if schedule.prefetch:
-            progress = flatten(step.within, slabs.space)
-            panels.prefetch(*slabs.following(step.slab), progress, math.prod(slabs.space))
+            panels.prefetch(*slabs.following(step.slab), *slabs.progress(step))
         left = (
             strips.column(strip, at) if strips else _left(code, contraction, step.points, step.at)
         )

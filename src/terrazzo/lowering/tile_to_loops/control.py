@@ -71,7 +71,7 @@ class KernelBody:
         nest, place = self._nest, self._place
         self._wait_for([flag])
         buffer = place.locals.get(flag) or place.buffers[flag]
-        size = buffer.memory.shaped.size
+        size = buffer.size
         lanes = place.lanes_for(size)
         found = [nest.constant(0, in_lanes(buffer.element, lanes))]
         with nest.sweep([size], [lanes], found) as [offset]:

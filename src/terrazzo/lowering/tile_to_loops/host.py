@@ -1,15 +1,20 @@
 """Rebuilds @main over buffers, with a launch of a `gpu.func` for each launch of a kernel."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+
 from terrazzo import ir
-from terrazzo.dialects import arith, func, gpu, memref, scf, tile
+from terrazzo.dialects import arith, func, gpu, memref, scf, sizes, tile
 from terrazzo.lowering.entry import ENTRY, keep_signature, main_function
 from terrazzo.lowering.tile_to_loops.buffers import buffer_type
 from terrazzo.lowering.tile_to_loops.kernels import Launchable, lower_clearing, lower_kernel
 from terrazzo.lowering.tile_to_loops.memory import MemoryPlan
+from terrazzo.support.sizes import Size, Symbolic, greatest, indicator, least
 from terrazzo.tiling.families import family_of
 from terrazzo.tiling.trip_counts import TRIP_COUNT
 
 KERNELS = "kernels"
+WORKSPACE = "terrazzo.workspace"
 
 
 def convert_tile_to_loops(module: ir.Operation) -> None:
@@ -23,12 +28,17 @@ def convert_tile_to_loops(module: ir.Operation) -> None:
         device = gpu.Module(KERNELS, ir.Block())
     with ir.at_end(device.body):
         kernels = {k.sym_name: lower_kernel(k, family) for k in module.find(tile.Kernel)}
-        sizes = sorted(
+        words = sorted(
             {n for k in kernels.values() if k.is_resumable for n in (1, k.frames[0].size)}
         )
-        clearings = {size: lower_clearing(size, family) for size in sizes}
+        clearings = {size: lower_clearing(size, family) for size in words}
     plan = MemoryPlan(main, {name: kernel.frames for name, kernel in kernels.items()})
-    _HostBuilder(main, plan, kernels, clearings).build()
+    sizes.require(main, *(each for kernel in kernels.values() for each in kernel.requirements))
+    variants = defaultdict(list)
+    for kernel in module.find(tile.Kernel):
+        if kernel.replaces is not None and kernel.margin is not None:
+            variants[kernel.replaces].append((kernel.margin, kernels[kernel.sym_name]))
+    _HostBuilder(main, plan, kernels, variants, clearings).build()
     for op in old_ops:
         op.erase()
     module.attributes["gpu.container_module"] = ir.UnitAttr()
@@ -40,17 +50,19 @@ class _HostBuilder:
         old: func.Func,
         plan: MemoryPlan,
         kernels: dict[str, Launchable],
+        variants: Mapping[str, list[tuple[Size, Launchable]]],
         clearings: dict[int, Launchable],
     ) -> None:
         self._old, self._plan, self._kernels = old, plan, kernels
+        self._variants = variants  # Those of each kernel, with their margins.
         self._clearings = clearings  # The kernels that write so many words of zeros.
         signature = old.function_type
         types = [buffer_type(type) for type in signature.inputs + signature.results]
-        self._body = ir.Block([*types, ir.MemRefType((plan.workspace_bytes,), ir.i8)])
+        self._body = ir.Block([*types, buffer_type(tile.flat_tensor(plan.workspace_bytes, ir.i8))])
         self._results = self._body.arguments[len(signature.inputs) : -1]
         self._buffers = dict(zip(old.body.arguments, self._body.arguments, strict=False))
-        self._views: dict[tuple[int, ir.Type], ir.Value] = {}
-        self._numbers: dict[int, ir.Value] = {}
+        self._views: dict[tuple[Size, Size, ir.Type], ir.Value] = {}
+        self._numbers: dict[Size, ir.Value] = {}
         self._globals: dict[ir.Attribute, ir.Value] = {}
         # Names for numbers and buffers come first, where every branch can see them.
         self._steps = ir.Block()
@@ -65,6 +77,8 @@ class _HostBuilder:
             type = ir.FunctionType(ir.types_of(self._body.arguments), ())
             new = func.Func(ENTRY, type, self._body)
         keep_signature(self._old, new)
+        if isinstance(self._plan.workspace_bytes, Symbolic):
+            new.attributes[WORKSPACE] = ir.SizesAttr((self._plan.workspace_bytes,))
 
     def _convert(self, block: ir.Block) -> None:
         point = ir.current_insertion_point()
@@ -77,6 +91,8 @@ class _HostBuilder:
                     self._loop(op)
                 case scf.If():
                     self._branch(op)
+                case sizes.Measure():
+                    sizes.Measure(self._buffer(op.count), op.size)
                 case arith.Constant(value=ir.DenseElements() as value):
                     self._buffers[op.result] = self._global(value)
                 case _ if not isinstance(op, tile.Flag) and op is not block.last:
@@ -89,8 +105,13 @@ class _HostBuilder:
         buffers += map(self._view, (frame.offset for frame in frames), kernel.frames)
         if kernel.is_resumable:
             self._launch_until_finished(kernel, buffers, frames[0].offset)
-        else:
-            self._dispatch(kernel, buffers)
+            return
+        # Of a kernel and its variants, all but one get no tiles.
+        passed: Size = -1  # Not negative once one has been chosen.
+        for margin, variant in self._variants.get(op.kernel, ()):
+            self._dispatch(variant, buffers, indicator(least(margin, -1 - passed)))
+            passed = greatest(passed, margin)
+        self._dispatch(kernel, buffers, indicator(-1 - passed))
 
     def _launch_until_finished(
         self, kernel: Launchable, buffers: list[ir.Value], status: int
@@ -100,19 +121,23 @@ class _HostBuilder:
         loop = scf.While()
         with ir.at_end(loop.before):
             self._dispatch(kernel, buffers)
-            scf.Condition(self._is_set(self._view(status, ir.MemRefType((1,), ir.i8))), [])
+            scf.Condition(self._is_set(self._view(status, tile.flat_tensor(1, ir.i8))), [])
         with ir.at_end(loop.after):
             self._clear(status, 1)
             scf.Yield([])
 
     def _clear(self, offset: int, words: int) -> None:
         self._dispatch(
-            self._clearings[words], [self._view(offset, ir.MemRefType((words,), ir.i32))]
+            self._clearings[words], [self._view(offset, tile.flat_tensor(words, ir.i32))]
         )
 
-    def _dispatch(self, kernel: Launchable, buffers: list[ir.Value]) -> None:
-        grid, block = ([*map(self._number, sizes)] for sizes in (kernel.grid, kernel.block))
-        gpu.LaunchFunc(ir.SymbolRef((KERNELS, kernel.name)), grid, block, buffers)
+    def _dispatch(self, kernel: Launchable, buffers: list[ir.Value], times: Size = 1) -> None:
+        grid, scalars = (
+            (kernel.grid[0] * times, *kernel.grid[1:]),
+            map(self._number, kernel.scalars),
+        )
+        groups, block = ([*map(self._number, each)] for each in (grid, kernel.block))
+        gpu.LaunchFunc(ir.SymbolRef((KERNELS, kernel.name)), groups, block, [*buffers, *scalars])
 
     def _loop(self, op: scf.While) -> None:
         count, batch = op.attributes.get(TRIP_COUNT), 1
@@ -158,11 +183,14 @@ class _HostBuilder:
     def _is_set(self, byte: ir.Value) -> ir.Value:
         return arith.TruncI(memref.Load(byte, [self._number(0)]).result, ir.i1).result
 
-    def _number(self, number: int) -> ir.Value:
-        if number not in self._numbers:
+    def _number(self, size: Size) -> ir.Value:
+        if size not in self._numbers:
             with ir.at_end(self._body):
-                self._numbers[number] = arith.constant(number, ir.index)
-        return self._numbers[number]
+                if isinstance(size, Symbolic):
+                    self._numbers[size] = sizes.Value(size, ir.index).result
+                else:
+                    self._numbers[size] = arith.constant(size, ir.index)
+        return self._numbers[size]
 
     def _buffer(self, tensor: ir.Value) -> ir.Value:
         if tensor in self._buffers:
@@ -170,15 +198,16 @@ class _HostBuilder:
         allocation = self._plan.allocation_of(tensor)
         if allocation.result is not None:
             return self._results[allocation.result]
-        return self._view(allocation.offset, buffer_type(tensor.type))
+        return self._view(allocation.offset, tensor.shaped)
 
-    def _view(self, offset: int, type: ir.MemRefType) -> ir.Value:
-        if (offset, type) not in self._views:
-            start = self._number(offset)
+    def _view(self, offset: Size, tensor: ir.ShapedType) -> ir.Value:
+        type, count = buffer_type(tensor), self._plan.capacity(tensor.size)
+        if (key := (offset, count, type)) not in self._views:
+            start, counts = self._number(offset), [] if type.is_static else [self._number(count)]
             with ir.at_end(self._body):
-                view = memref.View(self._body.arguments[-1], start, type)
-            self._views[offset, type] = view.result
-        return self._views[offset, type]
+                view = memref.View(self._body.arguments[-1], start, type, counts)
+            self._views[key] = view.result
+        return self._views[key]
 
     def _global(self, value: ir.DenseElements) -> ir.Value:
         if value not in self._globals:

@@ -10,19 +10,23 @@ from terrazzo.lowering.tile_to_loops.control import KernelBody
 from terrazzo.lowering.tile_to_loops.launching import coordinate, locate
 from terrazzo.lowering.tile_to_loops.nest import Nest
 from terrazzo.lowering.tile_to_loops.resuming import ResumableBody
+from terrazzo.lowering.tile_to_loops.scalars import Scalars
 from terrazzo.lowering.tile_to_loops.storage import Storage
 from terrazzo.lowering.tile_to_loops.tiles import LocalMemory, Tile
+from terrazzo.support.sizes import Requirement, Size
 from terrazzo.tiling.families import Family
 
 
 class Launchable(NamedTuple):
-    """How to launch a lowered kernel. It takes its arguments, `new_results` and `frames`."""
+    """A lowered kernel. It takes its arguments, `new_results`, `frames` and `scalars`."""
 
     name: str
-    grid: tuple[int, int, int]
+    grid: tuple[Size, Size, Size]
     block: tuple[int, int, int]
     new_results: list[int]
-    frames: list[ir.MemRefType]
+    frames: list[ir.TensorType]
+    scalars: list[Size]
+    requirements: list[Requirement]
     is_resumable: bool  # Then its first frame is its status, which must start as zeros.
 
 
@@ -34,25 +38,27 @@ def lower_kernel(kernel: tile.Kernel, family: Family) -> Launchable:
     new_results = [i for i in range(len(returned)) if i not in kernel.in_place]
     tensors = [*kernel.body.arguments, *(returned[i] for i in new_results)]
     name, block, frames = kernel.sym_name, (distribution.threads, 1, 1), storage.frames
-    entry = ir.Block([*(buffer_type(tensor.type) for tensor in tensors), *frames])
-    type = ir.FunctionType(ir.types_of(entry.arguments), ())
-    gpu.Func(name, type, entry, kernel=True, known_block_size=block).location = kernel.location
+    entry = ir.Block(map(buffer_type, [*ir.types_of(tensors), *frames]))
+    buffers, scalars = list(entry.arguments), Scalars(entry)
     with ir.at_end(entry, kernel.location):
-        number, has_tile = locate(Nest(entry), distribution)
-        nest = Nest(scf.If(has_tile).then_block if has_tile else entry)
-        memory = LocalMemory(nest, entry, target.threads)
+        number, has_tile = locate(Nest(entry, scalars), distribution)
+        nest = Nest(scf.If(has_tile).then_block if has_tile else entry, scalars)
+        memory = LocalMemory(nest, entry, family)
         thread = coordinate(nest, gpu.ThreadId, "x", target.threads)
         place = Tile(nest, target, memory, kernel.grid, kernel.tile or (), number, thread, {})
-        given = dict(zip(tensors, entry.arguments, strict=False))
-        storage.assign(place, given, entry.arguments[len(tensors) :])
+        given = dict(zip(tensors, buffers, strict=False))
+        storage.assign(place, given, buffers[len(tensors) :])
         iterations = (ResumableBody if kernel.budget else KernelBody)(
             kernel, place, storage
         ).build()
         if has_tile:
             nest.here(scf.Yield, [])
         gpu.Return()
-    family.check_lowered(kernel, iterations, memory.allocated)
-    return Launchable(name, distribution.grid, block, new_results, frames, bool(kernel.budget))
+    type = ir.FunctionType(ir.types_of(entry.arguments), ())
+    gpu.Func(name, type, entry, kernel=True, known_block_size=block).location = kernel.location
+    needs = family.check_lowered(kernel, iterations, memory.allocated)
+    passed = new_results, frames, list(scalars.arguments)
+    return Launchable(name, distribution.grid, block, *passed, needs, bool(kernel.budget))
 
 
 def _check_scheduled(kernel: tile.Kernel, family: Family) -> None:

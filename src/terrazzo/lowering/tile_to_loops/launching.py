@@ -4,6 +4,7 @@ from terrazzo import ir
 from terrazzo.dialects import arith, gpu
 from terrazzo.lowering.tile_to_loops.nest import Nest
 from terrazzo.support.index import Index, flatten, unflatten, variable
+from terrazzo.support.sizes import Size
 from terrazzo.tiling.families import Distribution
 
 
@@ -15,7 +16,7 @@ def locate(nest: Nest, distribution: Distribution) -> tuple[Index, ir.Value | No
     *row, along = unflatten(block, distribution.blocks)
     along = along * tiles + coordinate(nest, gpu.ThreadId, "x", tiles)
     tests = [
-        nest.pure(arith.CmpI, "ult", nest.compute(index), nest.constant(extent, ir.index))
+        nest.pure(arith.CmpI, "ult", nest.compute(index), nest.number(extent))
         for index, extent in zip([*row, along], counts, strict=True)
         if not index.is_within(extent)
     ]
@@ -28,5 +29,5 @@ def locate(nest: Nest, distribution: Distribution) -> tuple[Index, ir.Value | No
     return flatten(position, counts), test
 
 
-def coordinate(nest: Nest, kind: type[gpu.Coordinate], axis: str, extent: int) -> Index:
-    return variable(nest.pure(kind, axis), extent) if extent > 1 else Index()
+def coordinate(nest: Nest, kind: type[gpu.Coordinate], axis: str, extent: Size) -> Index:
+    return variable(nest.pure(kind, axis), extent) if extent != 1 else Index()

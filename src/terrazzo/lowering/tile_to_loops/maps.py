@@ -11,8 +11,8 @@ from terrazzo.tiling import tuning
 
 
 def lower_map(code: StageCode, prefetch: bool) -> None:
-    with code.blocks() as (corner, _):
-        for point in code.points(corner):
+    for points, _ in code.blocks():
+        for point in points:
             if prefetch:
                 _prefetch_for_siblings(code, point)
             code.store(code.evaluate(code.stage.body.terminator.operands, point), point)
@@ -43,20 +43,24 @@ def _prefetch(buffer: Buffer, offset: Index, lanes: int) -> None:
 
 
 def lower_update(code: StageCode, stage: tile.Update) -> None:
-    nest, place, lanes = code.nest, stage.place, code.block.lanes
+    # Serial loops are outermost, so that the inner ones walk along the rows that they update.
+    with code.nest.sweep(stage.over) as serial:
+        for [point], is_first in code.blocks():
+            _update(code, stage, point.then(Point(tuple(serial))), is_first)
+
+
+def _update(code: StageCode, stage: tile.Update, point: Point, is_first: ir.Value | None) -> None:
+    nest, place, lanes, mask = code.nest, stage.place, code.block.lanes, code.mask(point)
     buffers = [
         code.place.locals.get(target) or code.place.buffers[target] for target in stage.targets
     ]
-    # Serial loops are outermost, so that the inner ones walk along the rows that they update.
-    with nest.sweep(stage.over) as serial, code.blocks() as (corner, is_first):
-        [point] = code.points([*corner, *serial])
-        known = dict(zip(place.operands, code.evaluate(place.operands, point), strict=True))
-        symbols = [variable(known[symbol]) for symbol in place.symbols]
-        offset = place.map.at(code.place.absolute(point.position), symbols).fix(LANE, 0)
-        values = [known[value] for value in place.values]
-        with nest.only_if(is_first), nest.only_if(known[place.mask] if place.mask else None):
-            for combine in stage.combine.blocks:
-                old = [buffer.load_now(offset, lanes) for buffer in buffers]
-                values = code.run(combine, [*old, *values])
-            for buffer, value in zip(buffers, values, strict=True):
-                buffer.store(value, offset, lanes)
+    known = dict(zip(place.operands, code.evaluate(place.operands, point), strict=True))
+    symbols = [variable(known[symbol]) for symbol in place.symbols]
+    offset = place.map.at(code.place.absolute(point.position), symbols).fix(LANE, 0)
+    values = [known[value] for value in place.values]
+    with nest.only_if(is_first), nest.only_if(known[place.mask] if place.mask else None):
+        for combine in stage.combine.blocks:
+            old = [buffer.load_now(offset, lanes, mask) for buffer in buffers]
+            values = code.run(combine, [*old, *values])
+        for buffer, value in zip(buffers, values, strict=True):
+            buffer.store(value, offset, lanes, mask)

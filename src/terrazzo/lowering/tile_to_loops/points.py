@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
 from terrazzo.dialects.tile.blocks import Block
-from terrazzo.dialects.tile.structure import monoids_of, ops_behind
+from terrazzo.dialects.tile.structure import Dependences, dependences, monoids_of, ops_behind
 from terrazzo.lowering.tile_to_loops.buffers import Buffer, in_lanes, lane_integers
 from terrazzo.lowering.tile_to_loops.nest import LANE, split_lanes
 from terrazzo.lowering.tile_to_loops.tiles import Tile
 from terrazzo.support.index import Index, flatten, variable
+from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Size, Symbolic, at_most, divides
 
 # In a block that transposes, the variable that counts its rows.
 ROW = "row"
@@ -24,9 +25,12 @@ class Point(NamedTuple):
 
     position: tuple[Index, ...]
     row: int = 0  # What `ROW` is.
+    # How many of its lanes are inside the tile, where that may not be all. It may be negative.
+    left: Size | None = None
 
     def then(self, other: "Point") -> "Point":
-        return Point(self.position + other.position, self.row + other.row)
+        left = self.left if other.left is None else other.left
+        return Point(self.position + other.position, self.row + other.row, left)
 
 
 class StageCode:
@@ -37,37 +41,106 @@ class StageCode:
         self.extents = place.extents_of(stage)
         self.shape = self.extents[: len(stage.shape)]
         self._needed: dict[tuple[ir.Value, ...], list[ir.Operation]] = {}
-        self._squares: dict[tuple[Buffer, Index], list[ir.Value]] = {}
-
-    def blocks(self) -> AbstractContextManager[tuple[list[Index], ir.Value | None]]:
-        """Visits the corner of each block of results."""
-        return self.place.distributed(self.shape, self.block.sizes(len(self.shape)))
+        self._squares: dict[tuple[Buffer, Index, Size], list[ir.Value]] = {}
 
     @cached_property
     def types(self) -> list[ir.Type]:
         """What holds one vector of each result."""
         return [in_lanes(element, self.block.lanes) for element in self.stage.elements]
 
-    def points(self, corner: Sequence[Index], first_axis: int = 0) -> list[Point]:
-        """The block's vectors, row by row, in the dimensions that `corner` has."""
+    # --- Blocks ---
+
+    def blocks(self) -> Iterator[tuple[list[Point], ir.Value | None]]:
+        """Opens the loops over the blocks of results, and gives the points of each of their bodies.
+
+        With those comes the test that a thread of a workgroup is the first to be there.
+        """
+        if self.place.target.threads == 1:
+            yield from ((points, None) for points in self._blocks_after([], None, True))
+            return
+        with self.place.distributed(self.shape) as (corner, is_first):
+            yield self.points(corner), is_first
+
+    def _blocks_after(
+        self, corner: list[Index], left: Size | None, has_rows: bool
+    ) -> Iterator[list[Point]]:
+        axis, nest, block = len(corner), self.nest, self.block
+        if axis == len(self.shape):
+            yield self.points(corner, left=left, has_rows=has_rows)
+            return
+        extent, step = self.shape[axis], block.sizes(len(self.shape))[axis]
+        if axis == block.lane and block.lanes > 1:
+            for start, length in nest.strips(extent, step):
+                yield from self._blocks_after([*corner, start], length, has_rows)
+        elif axis == block.row and block.transposes:
+            for start, is_square in self.squares(extent):
+                yield from self._blocks_after([*corner, start], left, is_square)
+        else:
+            with nest.loop(ceil_div(extent, step)) as count:
+                start = nest.start(count, step, extent)
+                yield from self._blocks_after([*corner, start], left, has_rows)
+
+    def squares(self, extent: Size) -> Iterator[tuple[Index, bool]]:
+        """Where each square begins along an axis, and then each row that no whole square has."""
+        for start, length in self.nest.strips(extent, self.block.rows):
+            with self.nest.loop(1 if length is None else length) as row:
+                yield start + row, length is None
+
+    def points(
+        self,
+        corner: Sequence[Index],
+        first_axis: int = 0,
+        left: Size | None = None,
+        has_rows: bool = True,
+    ) -> list[Point]:
+        """The block's vectors, row by row, in the dimensions that `corner` has.
+
+        `left` is the length of a block that is short along its lanes.
+        """
         block, axes = self.block, range(first_axis, first_axis + len(corner))
-        points = []
-        for row in range(block.rows if block.row in axes else 1):
-            for column in range(block.vectors if block.lane in axes else 1):
-                along = variable(LANE, block.lanes) + column * block.lanes
-                steps: dict[int | None, Index | int] = {
-                    block.lane: along,
-                    block.row: variable(ROW, block.rows) if block.transposes else row,
-                }
-                if block.collapses and block.lane is not None:
-                    steps = {
-                        block.lane: along // block.vectors,
-                        block.lane + 1: along % block.vectors,
-                    }
+        has_lanes, points = block.lane in axes, []
+        if left is not None and block.collapses:
+            left *= block.vectors
+        for row in range(block.rows if block.row in axes and has_rows else 1):
+            for column in range(block.vectors if has_lanes else 1):
+                steps = self._steps(row if has_rows else None, column)
                 pairs = zip(corner, axes, strict=True)
-                position = tuple(start + steps.get(axis, 0) for start, axis in pairs)
-                points.append(Point(position, row if block.transposes else 0))
+                position = tuple(self.moved(at, steps.get(a, 0), a, left) for at, a in pairs)
+                own = None if left is None else left - column * block.lanes
+                points.append(Point(position, row if block.transposes else 0, own))
         return points
+
+    def _steps(self, row: int | None, column: int) -> dict[int | None, Index | int]:
+        """How far a vector is from the corner of its block, along each axis."""
+        block, along = self.block, variable(LANE, self.block.lanes) + column * self.block.lanes
+        if block.collapses and block.lane is not None:
+            return {block.lane: along // block.vectors, block.lane + 1: along % block.vectors}
+        if row is None:
+            return {block.lane: along}
+        return {
+            block.lane: along,
+            block.row: variable(ROW, block.rows) if block.transposes else row,
+        }
+
+    def moved(self, start: Index, step: Index | int, axis: int, left: Size | None = None) -> Index:
+        """A scalar of a block that passes the end of a symbolic axis repeats the last point."""
+        extent, block = self.extents[axis], self.block
+        if not isinstance(extent, Symbolic) or step in (0, Index()):
+            return start + step
+        has_masks = block.lanes > 1 or left is not None
+        if (axis == block.lane and has_masks) or block.transposes:
+            return start + step
+        size = block.sizes(axis + 1)[axis]
+        is_even = size > 1 and divides(size, extent)
+        return start + step if is_even else self.nest.clamped(start + step, extent)
+
+    def mask(self, point: Point) -> ir.Value | None:
+        """Which of its lanes are inside the tile. None if all are."""
+        nest, lanes = self.nest, self.block.lanes
+        if point.left is None or at_most(lanes, point.left):
+            return None
+        numbers = nest.compute(variable(LANE, lanes), in_lanes(ir.i32, lanes))
+        return nest.pure(arith.CmpI, "slt", numbers, nest.number(point.left, numbers.type))
 
     # --- Running scalar code ---
 
@@ -131,7 +204,7 @@ class StageCode:
             return self.within(index, op.extent)
         return self._resized(self._integer(index), op.results[0].type)
 
-    def _integer(self, index: Index, reach: int = 0) -> ir.Value:
+    def _integer(self, index: Index, reach: Size = 0) -> ir.Value:
         if not split_lanes(index)[1].terms:
             return self.nest.compute(index)
         return self.nest.compute(index, lane_integers(index, self.block.lanes, reach))
@@ -143,11 +216,11 @@ class StageCode:
             return value if old is new else self.nest.pure(kind, value, type)
         return self.nest.pure(arith.IndexCast, value, type)
 
-    def within(self, index: Index, extent: int) -> ir.Value:
-        if index.is_within(extent) or index.high < 0 or index.low >= extent:
+    def within(self, index: Index, extent: Size) -> ir.Value:
+        if index.is_within(extent) or index.is_outside(extent):
             return self.nest.constant(index.is_within(extent), ir.i1)
         value = self._integer(index, extent)
-        return self.nest.pure(arith.CmpI, "ult", value, self.nest.constant(extent, value.type))
+        return self.nest.pure(arith.CmpI, "ult", value, self.nest.number(extent, value.type))
 
     # --- Memory ---
 
@@ -162,25 +235,37 @@ class StageCode:
         if local and point.position:
             share = op.source.shaped.size // math.prod(self.place.grid)
             inside = op.map.at([Index()] * rank + list(point.position[rank:]), symbols)
-            offset = flatten(point.position[:rank], self.place.sizes) * share + inside
+            offset = flatten(point.position[:rank], self.place.extents) * share + inside
         else:
             offset = op.map.at(self.place.absolute(point.position), symbols)
         if self.block.transposes and mask is None and offset.stride(ROW) == 1:
             stride, corner = offset.stride(LANE), offset.fix(ROW, 0).fix(LANE, 0)
             if stride is not None and stride not in (0, 1) and not split_lanes(corner)[1].terms:
-                if (buffer, offset) not in self._squares:
-                    self._squares[buffer, offset] = buffer.load_square(
-                        corner, stride, self.block.lanes
-                    )
-                return self._squares[buffer, offset][point.row]
+                lanes = self.block.lanes
+                key = buffer, offset, (count := lanes if point.left is None else point.left)
+                if key not in self._squares:
+                    self._squares[key] = buffer.load_square(corner, stride, lanes, count)
+                return self._squares[key][point.row]
+        if point.left is not None and self.block.lane in self._dependences.get(op, ()):
+            mask = self._both(self.mask(point), mask)
         return buffer.load(self._at_row(offset, point), self.block.lanes, mask)
+
+    @cached_property
+    def _dependences(self) -> Dependences:
+        return dependences(self.stage)
+
+    def _both(self, first: ir.Value | None, second: ir.Value | None) -> ir.Value | None:
+        if first and second:
+            return self.nest.pure(arith.AndI, first, self.nest.broadcast(second, first.type))
+        return first or second
 
     def store(self, values: Sequence[ir.Value], point: Point, lanes: int | None = None) -> None:
         """Writes a vector of each result that anything reads."""
         position = [self._at_row(index, point).fix(LANE, 0) for index in point.position]
+        lanes, mask = lanes or self.block.lanes, self.mask(point)
         for output, value in zip(self.stage.outputs, values, strict=True):
             if local := self.place.locals.get(output):
-                local.store(value, flatten(position, self.shape), lanes or self.block.lanes)
+                local.store(value, flatten(position, self.shape), lanes, mask)
             if whole := self.place.buffers.get(output):
                 offset = flatten(self.place.absolute(position), self.stage.shape)
-                whole.store(value, offset, lanes or self.block.lanes)
+                whole.store(value, offset, lanes, mask)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile, vector
@@ -14,6 +14,8 @@ from terrazzo.lowering.tile_to_loops.points import Point, StageCode
 from terrazzo.lowering.tile_to_loops.slabs import Slabs, slab_depth
 from terrazzo.support.index import Index
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Size, Symbolic, most
+from terrazzo.tiling import tuning
 
 
 def multiply_add(nest: Nest, left: ir.Value, right: ir.Value, total: ir.Value) -> ir.Value:
@@ -35,14 +37,19 @@ def accumulate(
 
 def lower_vertical(code: StageCode, stage: tile.Reduce, unroll: int) -> None:
     """Each lane has a result of its own, and takes its points in order."""
-    with code.blocks() as (corner, _):
-        points = code.points(corner)
+    for points, _ in code.blocks():
         totals = code.initial(stage) * len(points)
         for step in _reduced_points(code, totals, unroll):
             for point, share in code.shares(points):
                 totals[share] = accumulate(code, stage, totals[share], point.then(step))
         for point, share in code.shares(points):
             code.store(totals[share], point)
+
+
+def lower_empty(code: StageCode, stage: tile.Reduce) -> None:
+    """A reduction over nothing gives its initial values."""
+    for [point], _ in code.blocks():
+        code.store(code.initial(stage), point)
 
 
 def lower_streamed(code: StageCode, stage: tile.Reduce, schedule: Streamed) -> None:
@@ -54,7 +61,7 @@ def lower_streamed(code: StageCode, stage: tile.Reduce, schedule: Streamed) -> N
 
 def _reduced_points(code: StageCode, carried: list[ir.Value], unroll: int) -> Iterator[Point]:
     over = code.stage.over
-    if math.prod(over) > unroll or (over and code.block.transposes):
+    if Symbolic in map(type, over) or math.prod(over) > unroll or (over and code.block.transposes):
         return serial_points(code, carried, unroll)
     return (Point(tuple(map(Index, at))) for at in itertools.product(*map(range, over)))
 
@@ -77,26 +84,57 @@ def serial_points(code: StageCode, carried: list[ir.Value], unroll: int) -> Iter
 
 def lower_horizontal(code: StageCode, stage: tile.Reduce) -> None:
     """All the lanes work on one point, and are combined at the end."""
-    nest, block, length = code.nest, code.block, stage.over[-1]
+    nest, length = code.nest, stage.over[-1]
+    longest = tuning.LONGEST_CHAIN // 4 * code.block.width
     with nest.sweep(code.shape) as position:
-        totals, result = code.identities() * block.vectors, Point(tuple(position))
-        with (
-            nest.sweep(stage.over[:-1], carried=totals) as outer,
-            nest.loop(ceil_div(length, block.width), totals) as count,
-        ):
-            start = nest.start(count, block.width, length)
-            for step, share in code.shares(code.points([*outer, start], len(position))):
-                new = accumulate(code, stage, totals[share], result.then(step))
-                if length % block.width:
-                    # The last step has shifted inwards, over points that are already in the totals.
-                    is_new = code.within(step.position[-1] - count * block.width, length)
-                    is_new = nest.broadcast(is_new, code.types[0])
-                    pairs = zip(new, totals[share], strict=True)
-                    new = [nest.pure(arith.Select, is_new, *pair) for pair in pairs]
-                totals[share] = new
+        totals, result = code.identities() * code.block.vectors, Point(tuple(position))
+        with nest.sweep(stage.over[:-1], carried=totals) as outer:
+            if not isinstance(length, Symbolic) or most(length) <= 4 * longest:
+                _along_row(code, stage, result, [*outer, Index()], length, totals)
+            else:
+                # Split-K would part the stage from its kernel, so it keeps its own chains short.
+                with nest.loop(ceil_div(length, longest), totals) as count:
+                    start, size = nest.piece(count, longest, length)
+                    sums = code.identities() * code.block.vectors
+                    _along_row(code, stage, result, [*outer, start], size, sums)
+                    for _, share in code.shares([result] * code.block.vectors):
+                        totals[share] = code.run(stage.combine, [*totals[share], *sums[share]])
         each = enumerate(monoids_of(stage))
         totals = [combine_lanes(nest, m.kind, totals[i :: len(stage.outputs)]) for i, m in each]
         code.store(code.run(stage.combine, [*code.run(stage.init), *totals]), result, lanes=1)
+
+
+def _along_row(
+    code: StageCode,
+    stage: tile.Reduce,
+    result: Point,
+    first: list[Index],
+    length: Size,
+    totals: list[ir.Value],
+) -> None:
+    """Adds so many points of the innermost dimension to the totals."""
+    nest, width = code.nest, code.block.width
+
+    def add(start: Index, left: Size | None, is_new: Callable[[Point], ir.Value | None]) -> None:
+        steps = code.points([*first[:-1], first[-1] + start], len(result.position), left)
+        for step, share in code.shares(steps):
+            new = accumulate(code, stage, totals[share], result.then(step))
+            if mask := is_new(step):
+                mask, pairs = (
+                    nest.broadcast(mask, code.types[0]),
+                    zip(new, totals[share], strict=True),
+                )
+                new = [nest.pure(arith.Select, mask, *pair) for pair in pairs]
+            totals[share] = new
+
+    if isinstance(length, Symbolic) or not length % width:
+        for start, left in nest.strips(length, width, totals):
+            add(start, left, code.mask)
+        return
+    with nest.loop(ceil_div(length, width), totals) as count:
+        # The last step has shifted inwards, over points that are already in the totals.
+        start = nest.start(count, width, length)
+        add(start, None, lambda step: code.within(step.position[-1] - count * width, length))
 
 
 def combine_lanes(nest: Nest, kind: type[ir.Operation], totals: Sequence[ir.Value]) -> ir.Value:

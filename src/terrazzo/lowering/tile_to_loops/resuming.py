@@ -75,7 +75,7 @@ class ResumableBody(KernelBody):
         return nest.iterations + budget + 2 * self._in_loops
 
     def _copy(self, slot: Buffer, frame: Buffer, restores: bool) -> None:
-        size, place = slot.memory.shaped.size, self._place
+        size, place = slot.size, self._place
         lanes = place.lanes_for(size)
         with place.distributed([size], [lanes]) as ([offset], _):
             ends = (slot, offset), (frame, place.number * size + offset)

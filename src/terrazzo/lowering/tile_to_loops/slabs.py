@@ -14,8 +14,10 @@ from terrazzo.lowering.tile_to_loops.points import Point, StageCode
 from terrazzo.lowering.tile_to_loops.tiles import Tile
 from terrazzo.support.index import Index, flatten, unflatten
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Size, Symbolic, most
+from terrazzo.tiling import tuning
 
-Packer = Callable[[list[Index]], None]  # Takes the corner of a slab.
+Packer = Callable[[list[Index], list[Size]], None]  # Takes the corner of a slab, and its extents.
 
 
 class Step(NamedTuple):
@@ -39,38 +41,58 @@ class Slabs:
         self._sizes = [*(sizes.get(axis, 1) for axis in range(self._rank)), *depth]
         self._counts = list(map(ceil_div, code.extents, self._sizes))
         self._blocks = ceil_div(self._height, block.rows), ceil_div(width, block.width)
-        self.space = (*self._blocks, *depth)  # Of `Step.within`.
+        self._packers: Sequence[Packer] = ()
 
     def steps(self, packers: Sequence[Packer] = ()) -> Iterator[Step]:
         """Opens all the loops. The packers run before each slab."""
-        with self._nest.sweep(self._counts[: self._rank]) as outer:
-            is_one = math.prod(self._counts[self._rank :]) == 1
-            yield from (self._one_slab if is_one else self._several_slabs)(outer, packers)
+        nest, count, self._packers = self._nest, math.prod(self._counts[self._rank :]), packers
+        with nest.sweep(self._counts[: self._rank]) as outer:
+            if not isinstance(count, Symbolic):
+                yield from (self._one_slab if count == 1 else self._several_slabs)(outer)
+                return
+            with nest.only_if(nest.compare("eq", count, 1)):
+                yield from self._one_slab(outer)
+            with nest.only_if(nest.compare("ne", count, 1)):
+                yield from self._several_slabs(outer)
 
     def following(self, slab: list[Index]) -> tuple[Tile, list[Index]]:
         """The next slab's tile and corner."""
         number = self._nest.named(flatten(slab, self._counts) + 1)
         tiles, *slab = unflatten(number, [1, *self._counts])
-        return self._code.place.later(tiles), self._corner(slab)
+        return self._code.place.later(tiles), self._box(slab)[0]
 
-    def _corner(self, slab: list[Index]) -> list[Index]:
-        return list(map(self._nest.start, slab, self._sizes, self._code.extents))
+    def progress(self, step: Step) -> tuple[Index, int]:
+        """Which of its slab's steps this is, and how many of those there are as a rule."""
+        strips, panels = self._blocks
+        strips = tuning.STRIPS_TO_PREFETCH if isinstance(strips, Symbolic) else strips
+        space = strips, panels, *self._depth
+        return flatten(step.within, space), math.prod(space)
 
-    def _one_slab(self, outer: list[Index], packers: Sequence[Packer]) -> Iterator[Step]:
+    def _box(self, slab: list[Index]) -> tuple[list[Index], list[Size]]:
+        """A slab's corner and extents."""
+        pieces = list(map(self._nest.piece, slab, self._sizes, self._code.extents))
+        return [start for start, _ in pieces], [length for _, length in pieces]
+
+    def _pack(self, slab: list[Index]) -> None:
+        for pack in self._packers:
+            pack(*self._box(slab))
+
+    def _one_slab(self, outer: list[Index]) -> Iterator[Step]:
         slab = [*outer, *[Index()] * len(self._depth)]
-        for pack in packers:
-            pack(self._corner(slab))
-        for block, points in self._each_block(outer):
+        self._pack(slab)
+        for block, points in self._each_block(outer, not self._packers):
             totals = self._code.initial(self._stage) * len(points)
             yield from self._each_step(slab, block, points, totals)
-            for point, share in self._code.shares(points):
-                self._code.store(totals[share], point)
+            for stored in self._by_wholeness(points) if self._packers else [points]:
+                for point, share in self._code.shares(stored):
+                    self._code.store(totals[share], point)
 
-    def _several_slabs(self, outer: list[Index], packers: Sequence[Packer]) -> Iterator[Step]:
+    def _several_slabs(self, outer: list[Index]) -> Iterator[Step]:
         """Between slabs, the results wait by block and not by place, since blocks may overlap."""
         code, nest, stage, lanes = self._code, self._nest, self._stage, self._code.block.lanes
         initial = code.initial(stage) * code.block.rows * code.block.vectors
-        shape = (math.prod(self._blocks), len(initial), lanes)
+        blocks = self._blocks[0], ceil_div(self._box(outer)[1][-1], code.block.width)
+        shape = (math.prod(blocks), len(initial), lanes)
         waiting = code.place.memory.allocate(math.prod(shape), stage.elements[0])
 
         def offsets(block: Index) -> list[Index]:
@@ -80,48 +102,74 @@ class Slabs:
             for value, offset in zip(initial, offsets(number), strict=True):
                 waiting.store(value, offset, lanes)
         with nest.sweep(self._counts[self._rank :]) as inner:
-            for pack in packers:
-                pack(self._corner(outer + inner))
-            for block, points in self._each_block(outer):
+            self._pack(outer + inner)
+            for block, points in self._each_block(outer, not self._packers):
                 totals = code.identities() * len(points)
                 yield from self._each_step(outer + inner, block, points, totals)
-                places = offsets(flatten(block, self._blocks))
+                places = offsets(flatten(block, blocks))
                 for _, share in code.shares(points):
                     old = [waiting.load_now(offset, lanes) for offset in places[share]]
                     new = code.run(stage.combine, [*old, *totals[share]])
                     for total, offset in zip(new, places[share], strict=True):
                         waiting.store(total, offset, lanes)
-        for block, points in self._each_block(outer):
-            places = offsets(flatten(block, self._blocks))
+        for block, points in self._each_block(outer, True):
+            places = offsets(flatten(block, blocks))
             for point, share in code.shares(points):
                 code.store([waiting.load_now(offset, lanes) for offset in places[share]], point)
 
-    def _each_block(self, outer: list[Index]) -> Iterator[tuple[list[Index], list[Point]]]:
-        nest, block, start = self._nest, self._code.block, self._corner(outer)
-        with nest.sweep(self._blocks) as (strip, panel):
+    def _each_block(
+        self, outer: list[Index], spares_masks: bool
+    ) -> Iterator[tuple[list[Index], list[Point]]]:
+        """With `spares_masks`, whole blocks have a body of their own."""
+        nest, block, (start, extents) = self._nest, self._code.block, self._box(outer)
+        blocks = self._blocks[0], ceil_div(extents[-1], block.width)
+        with nest.sweep(blocks) as (strip, panel):
             if block.row is not None:
                 start[block.row] += nest.start(strip, block.rows, self._height)
-            start[-1] += nest.start(panel, block.width, self._width)
-            yield [strip, panel], self._code.points(start)
+            column, length = nest.piece(panel, block.width, extents[-1])
+            start[-1] += column
+            is_short = isinstance(length, Symbolic) and block.lanes > 1
+            points = self._code.points(start, left=length if is_short else None)
+            for body in self._by_wholeness(points) if spares_masks else [points]:
+                yield [strip, panel], body
+
+    def _by_wholeness(self, points: list[Point]) -> Iterator[list[Point]]:
+        """Opens a branch for a whole block and one for a short one, since masks can be slow."""
+        nest, length, width = self._nest, points[0].left, self._code.block.width
+        if length is None:
+            yield points
+            return
+        with nest.only_if(nest.compare("eq", length, width)):
+            floor, nest.floor = nest.floor, nest.depth
+            yield [point._replace(left=None) for point in points]
+            nest.floor = floor
+        with nest.only_if(nest.compare("ne", length, width)):
+            yield points
 
     def _each_step(
         self, slab: list[Index], block: list[Index], points: list[Point], totals: list[ir.Value]
     ) -> Iterator[Step]:
-        origin = self._corner(slab)[self._rank :]
+        corner, extents = self._box(slab)
+        origin, lengths = corner[self._rank :], extents[self._rank :]
+        axes = zip(slab[self._rank :], self._depth, origin, lengths, self._stage.over, strict=True)
         with ExitStack() as loops:
-            # A slab that has shifted inwards skips what the one before it has covered.
-            inside = [
-                loops.enter_context(self._nest.loop(size, totals, number * size - start))
-                for size, number, start in zip(self._depth, slab[self._rank :], origin, strict=True)
-            ]
+            inside = []
+            for number, size, start, length, extent in axes:
+                # A slab that has shifted inwards skips what the one before it has covered.
+                first = None if isinstance(extent, Symbolic) else number * size - start
+                inside.append(loops.enter_context(self._nest.loop(length, totals, first)))
             at = Point(tuple(a + b for a, b in zip(origin, inside, strict=True)))
             yield Step(points, totals, at, slab, block + inside)
 
 
-def slab_depth(over: Sequence[int], steps: int) -> list[int]:
+def slab_depth(over: Sequence[Size], steps: int) -> list[int]:
     """The innermost part of the serial dimensions that has at most so many steps."""
     depth: list[int] = []
     for extent in reversed(over):
-        depth.insert(0, ceil_div(extent, ceil_div(extent, max(steps, 1))))
-        steps //= extent
+        if isinstance(extent, Symbolic):
+            depth.insert(0, max(min(steps, most(extent)), 1))
+            steps = 0
+        else:
+            depth.insert(0, ceil_div(extent, ceil_div(extent, max(steps, 1))))
+            steps //= extent
     return depth

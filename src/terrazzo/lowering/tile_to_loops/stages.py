@@ -1,5 +1,7 @@
 """Writes out a stage as its schedule says."""
 
+import math
+
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile import schedules
 from terrazzo.dialects.tile.blocks import Block, block_of
@@ -7,18 +9,23 @@ from terrazzo.dialects.tile.structure import contraction_of
 from terrazzo.lowering.tile_to_loops import contraction, maps, reductions, workgroups
 from terrazzo.lowering.tile_to_loops.points import StageCode
 from terrazzo.lowering.tile_to_loops.tiles import Tile
+from terrazzo.support.sizes import at_most
 
 
 def lower_stage(stage: tile.Stage, schedule: schedules.Schedule, place: Tile) -> None:
     # The threads of a workgroup share its block, and each holds scalars.
     block = Block() if place.target.threads > 1 else block_of(stage, schedule)
-    code = StageCode(stage, place, block)
-    if isinstance(stage, tile.Reduce):
-        _lower_reduction(code, stage, schedule)
-    elif isinstance(stage, tile.Update):
-        maps.lower_update(code, stage)
-    else:
-        maps.lower_map(code, bool(schedule.parameters.get("prefetch")))
+    code, nest = StageCode(stage, place, block), place.nest
+    with nest.unless_empty(code.extents):
+        if isinstance(stage, tile.Reduce):
+            _lower_reduction(code, stage, schedule)
+        elif isinstance(stage, tile.Update):
+            maps.lower_update(code, stage)
+        else:
+            maps.lower_map(code, bool(schedule.parameters.get("prefetch")))
+    if isinstance(stage, tile.Reduce) and not at_most(1, depth := math.prod(stage.over)):
+        with nest.only_if(nest.compare("eq", depth, 0)), nest.unless_empty(code.shape):
+            reductions.lower_empty(StageCode(stage, place, Block()), stage)
 
 
 def _lower_reduction(code: StageCode, stage: tile.Reduce, schedule: schedules.Schedule) -> None:

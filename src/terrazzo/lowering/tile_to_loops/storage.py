@@ -6,11 +6,13 @@ intermediates in frames, and a tile that is suspended saves its local slots in t
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 from terrazzo import ir
 from terrazzo.dialects import tile
-from terrazzo.lowering.tile_to_loops.buffers import Buffer, buffer_type
+from terrazzo.lowering.tile_to_loops.buffers import Buffer
 from terrazzo.lowering.tile_to_loops.tiles import Tile
+from terrazzo.support.sizes import least
 from terrazzo.tiling.buffers import Lifetime, Lifetimes, Slot, local_slots
 
 
@@ -18,7 +20,7 @@ class Storage:
     def __init__(self, kernel: tile.Kernel, is_shared: bool) -> None:
         """`is_shared` says whether the worker has several threads."""
         self._kernel, self._is_shared = kernel, is_shared
-        self._points = math.prod(kernel.tile or ())
+        self._points = math.prod(map(least, kernel.tile or (), kernel.grid))
         self._lifetimes = Lifetimes(kernel.ops, ir.SymbolTables())
         self._slots = local_slots(self._lifetimes, kernel.grid)
         outside = {*kernel.body.arguments, *kernel.body.terminator.operands}
@@ -43,32 +45,36 @@ class Storage:
         return any(life.start <= self._lifetimes.spans[loop][0] <= life.end for loop in loops)
 
     @property
-    def frames(self) -> list[ir.MemRefType]:
+    def frames(self) -> list[ir.TensorType]:
         """The status comes first, if the kernel can be suspended."""
         tiles = math.prod(self._kernel.tile_counts)
         types = [tile.flat_tensor(1 + tiles, ir.i32)] if self._kernel.budget else []
         types += (tile.flat_tensor(tiles * s.size(self._points), s.element) for s in self._saved)
-        return [*map(buffer_type, types), *(buffer_type(x.tensors[0].type) for x in self._large)]
+        return types + [
+            tile.flat_tensor(x.tensors[0].shaped.size, x.tensors[0].shaped.element)
+            for x in self._large
+        ]
 
     def assign(
         self, place: Tile, given: Mapping[ir.Value, ir.Value], frames: list[ir.Value]
     ) -> None:
         """Fills in the tile's buffers. `given` has the memory of the arguments and the results."""
-        nest, unused = place.nest, iter(frames)
+        nest, pairs = place.nest, zip(frames, self.frames, strict=True)
+        unused = (Buffer(nest, memory, type.element, type.size) for memory, type in pairs)
         if self._kernel.budget:
-            self.status = Buffer(nest, next(unused), ir.i32)
-        saves = {slot: Buffer(nest, next(unused), slot.element) for slot in self._saved}
-        homes = {**given, **{life.tensors[0]: next(unused) for life in self._large}}
+            self.status = next(unused)
+        saves = {slot: next(unused) for slot in self._saved}
+        homes = {**given, **{life.tensors[0]: next(unused).memory for life in self._large}}
         for tensor, memory in homes.items():
-            place.buffers[tensor] = Buffer(nest, memory, tensor.shaped.element)
+            place.buffers[tensor] = Buffer(nest, memory, tensor.shaped.element, tensor.shaped.size)
         for life in self._lifetimes.all:
             if home := next((place.buffers[t] for t in life.tensors if t in homes), None):
                 place.buffers.update(dict.fromkeys(life.tensors, home))
         for life, slot in self._slots.items():
             # A thread can read back what it has sent out. A workgroup would need slower barriers.
             if self._is_shared or life.tensors[0] not in place.buffers or slot in saves:
-                memory = self._memory_of(slot, place).memory
-                place.locals.update({t: Buffer(nest, memory, slot.element) for t in life.tensors})
+                local = self._memory_of(slot, place)
+                place.locals.update({t: replace(local) for t in life.tensors})
         self.saves = [(self._memories[slot], frame) for slot, frame in saves.items()]
 
     def _memory_of(self, slot: Slot, place: Tile) -> Buffer:
@@ -81,7 +87,7 @@ class Storage:
 
     def _is_same_in_each_thread(self, slot: Slot) -> bool:
         """Every thread of a workgroup runs a map of one point, so scalars need no barrier."""
-        if not self._kernel.has_loops or slot.size(self._points) > 1:
+        if not self._kernel.has_loops or slot.size(self._points) != 1:
             return False
         makers = (t.op for life, s in self._slots.items() if s == slot for t in life.tensors)
         return not any(isinstance(op, tile.Reduce | tile.Update) for op in makers)

@@ -13,35 +13,48 @@ from terrazzo.lowering.tile_to_loops.buffers import Buffer, buffer_type
 from terrazzo.lowering.tile_to_loops.nest import Nest
 from terrazzo.support.index import Index, unflatten
 from terrazzo.support.numbers import ceil_div, power_of_two
+from terrazzo.support.sizes import Size, Symbolic, most, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import bytes_of
+from terrazzo.tiling.families import Family
 
 
 class LocalMemory:
     """Allocates at the start of a kernel's function."""
 
-    def __init__(self, nest: Nest, entry: ir.Block, threads: int) -> None:
-        self.allocated = 0  # In bytes, without what is private.
-        self._nest, self._entry, self._threads = nest, entry, threads
-        self._staging: dict[tuple[int, ir.Type], Buffer] = {}
+    def __init__(self, nest: Nest, entry: ir.Block, family: Family) -> None:
+        self.allocated: Size = 0  # In bytes, without what is private.
+        self._nest, self._entry, self._target = nest, entry, family.target
+        self._is_symbolic = family.has_symbolic_tiles
+        self._staging: dict[tuple[Size, ir.Type], Buffer] = {}
 
-    def allocate(self, size: int, element: ir.Type) -> Buffer:
+    def allocate(self, size: Size, element: ir.Type) -> Buffer:
         """Memory that is the worker's own, and that its threads share."""
+        size = self._capacity(size, element)
         self.allocated += size * ir.dtype_of(element).itemsize
-        if self._threads == 1:
+        if self._target.threads == 1:
             return self.private(size, element)
         type, space = buffer_type(tile.flat_tensor(size, element)), gpu.address_space("workgroup")
         with self._at_entry():
             shared = memref.Alloc(ir.MemRefType(type.shape, type.element, memory_space=space))
-        return Buffer(self._nest, shared.result, element)
+        return Buffer(self._nest, shared.result, element, size)
 
-    def private(self, size: int, element: ir.Type) -> Buffer:
+    def private(self, size: Size, element: ir.Type) -> Buffer:
         """Memory of one thread. Code generators keep it in registers where it is small."""
+        size = self._capacity(size, element)
+        sizes = [self._nest.scalars.argument(size)] if isinstance(size, Symbolic) else []
         with self._at_entry():
-            memory = memref.Alloca(buffer_type(tile.flat_tensor(size, element)))
-        return Buffer(self._nest, memory.result, element)
+            memory = memref.Alloca(buffer_type(tile.flat_tensor(size, element)), sizes=sizes)
+        return Buffer(self._nest, memory.result, element, size)
 
-    def staging(self, size: int, element: ir.Type) -> Buffer:
+    def _capacity(self, size: Size, element: ir.Type) -> Size:
+        """A size with a low bound takes that, since a static buffer is quicker to reach."""
+        if most(size) * ir.dtype_of(element).itemsize <= self._target.local_bytes:
+            return most(size)
+        size = self._nest.scalars.limit(size)
+        return size if self._is_symbolic else most(size)
+
+    def staging(self, size: Size, element: ir.Type) -> Buffer:
         """Memory that holds nothing from one stage to the next, and so can serve them all."""
         if (size, element) not in self._staging:
             self._staging[size, element] = self.allocate(size, element)
@@ -57,29 +70,42 @@ class Tile:
     nest: Nest
     target: Target
     memory: LocalMemory
-    grid: tuple[int, ...]
-    sizes: tuple[int, ...]
+    grid: tuple[Size, ...]
+    sizes: tuple[Size, ...]
     number: Index  # Tiles are counted in row-major order.
     thread: Index  # Which of the worker's threads this is.
     buffers: dict[ir.Value, Buffer]  # For whole tensors.
     locals: dict[ir.Value, Buffer] = field(default_factory=dict)  # For this tile's part of one.
 
     @cached_property
-    def origin(self) -> list[Index]:
+    def _pieces(self) -> list[tuple[Index, Size]]:
         counts = list(map(ceil_div, self.grid, self.sizes))
-        return list(map(self.nest.start, unflatten(self.number, counts), self.sizes, self.grid))
+        return list(map(self.nest.piece, unflatten(self.number, counts), self.sizes, self.grid))
+
+    @cached_property
+    def origin(self) -> list[Index]:
+        return [start for start, _ in self._pieces]
+
+    @cached_property
+    def extents(self) -> tuple[Size, ...]:
+        """Its sizes, unless it is a short one at the end of a symbolic axis."""
+        if Symbolic not in map(type, self.grid + self.sizes):
+            return self.sizes
+        return tuple(length for _, length in self._pieces)
 
     def absolute(self, position: Sequence[Index]) -> list[Index]:
         """Where a position in the tile is in the whole of a stage's space."""
         origin = self.origin
         return [*(a + b for a, b in zip(origin, position, strict=False)), *position[len(origin) :]]
 
-    def extents_of(self, stage: tile.Stage) -> tuple[int, ...]:
-        return self.sizes + stage.extents[len(self.sizes) :]
+    def extents_of(self, stage: tile.Stage) -> tuple[Size, ...]:
+        return self.extents + stage.extents[len(self.sizes) :]
 
     def is_distant(self, load: tile.Load) -> bool:
         """Whether what it reads is likely to be outside the cache, and can be asked for early."""
-        is_large = bytes_of(load.source) >= self.target.local_bytes // tuning.LOCAL_FRACTION
+        is_large = (
+            typical(bytes_of(load.source)) >= self.target.local_bytes // tuning.LOCAL_FRACTION
+        )
         return is_large and not load.symbols and load.source not in self.locals
 
     def later(self, tiles: Index) -> "Tile":
@@ -96,7 +122,7 @@ class Tile:
 
     @contextmanager
     def distributed(
-        self, extents: Sequence[int], steps: Sequence[int] = ()
+        self, extents: Sequence[Size], steps: Sequence[Size] = ()
     ) -> Iterator[tuple[list[Index], ir.Value | None]]:
         """Visits the corner of each block of a box, with each of the worker's threads at another.
 

@@ -18,6 +18,7 @@ from terrazzo.lowering.tile_to_loops.points import Point, StageCode
 from terrazzo.lowering.tile_to_loops.reductions import accumulate, multiply_add
 from terrazzo.support.index import Index, unflatten
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Size
 
 
 def lower_cooperative(code: StageCode, stage: tile.Reduce, team: int) -> None:
@@ -41,7 +42,7 @@ def lower_cooperative(code: StageCode, stage: tile.Reduce, team: int) -> None:
 
 
 def _select(
-    code: StageCode, index: Index, extent: int, inside: ir.Value, outside: ir.Value
+    code: StageCode, index: Index, extent: Size, inside: ir.Value, outside: ir.Value
 ) -> ir.Value:
     if index.is_within(extent):
         return inside
@@ -97,7 +98,8 @@ def lower_shared_slabs(
             nest.here(gpu.Barrier)
         places = ((row, column) for row in rows for column in columns)
         for (row, column), total in zip(places, totals, strict=True):
-            position = _moved(_moved(corner, contraction.row, row), contraction.column, column)
+            position = _moved(code, corner, contraction.row, row)
+            position = _moved(code, position, contraction.column, column)
             code.store([total], Point(tuple(position)))
 
 
@@ -117,8 +119,8 @@ def _own_lines(code: StageCode, sides: tuple[int, int]) -> tuple[list[Index], li
     return rows, lines(thread % across, across, sides[1])
 
 
-def _moved(position: Sequence[Index], axis: int, distance: Index) -> list[Index]:
-    return [index + distance if at == axis else index for at, index in enumerate(position)]
+def _moved(code: StageCode, position: Sequence[Index], axis: int, distance: Index) -> list[Index]:
+    return [*position[:axis], code.moved(position[axis], distance, axis), *position[axis + 1 :]]
 
 
 class _Stager:
@@ -138,6 +140,8 @@ class _Stager:
             line, step = at if runs_along_sum else reversed(at)
             along = self._first + step
             serial = unflatten(code.nest.clamped(along, math.prod(over)), over)
-            [value] = code.evaluate([factor], Point((*_moved(self._corner, axis, line), *serial)))
+            [value] = code.evaluate(
+                [factor], Point((*_moved(code, self._corner, axis, line), *serial))
+            )
             value = _select(code, along, math.prod(over), value, code.nest.constant(0, value.type))
             self._shared.store(value, start + step * side + line, 1)

@@ -147,7 +147,7 @@ Size: TypeAlias = int | Symbolic
 
 
 def symbol(name: str, low: int = 1, high: Size = MOST_SIZE) -> Size:
-    return low if low == high else _of(Symbol(name, low, high))
+    return low if low == high else of_atom(Symbol(name, low, high))
 
 
 def _is_size(value: object) -> bool:
@@ -174,7 +174,7 @@ def formula_text(size: Size, text_of: Callable[[Atom], str]) -> str:
     return " ".join(parts).removeprefix("+ ") or "0"
 
 
-def _of(atom: Atom) -> Symbolic:
+def of_atom(atom: Atom) -> Symbolic:
     return Symbolic((((atom,), 1),))
 
 
@@ -242,6 +242,11 @@ def divides(unit: Size, size: Size) -> bool:
     return unit != 0 and split(size, unit)[1] == 0
 
 
+def content(size: Size) -> int:
+    """The greatest integer that is sure to divide it."""
+    return math.gcd(*(factor for _, factor in _terms(size)))
+
+
 def common_factor(first: Size, second: Size) -> Size:
     """A large factor of both. For integers it is the greatest."""
     if isinstance(first, int) and isinstance(second, int):
@@ -295,7 +300,7 @@ def _by_number(size: Size, divisor: int) -> Size:
 
 
 def _operation(kind: Literal["floordiv", "min", "max"], left: Size, right: Size) -> Size:
-    size = _of(Operation(kind, left, right))
+    size = of_atom(Operation(kind, left, right))
     low, high = bounds(size)
     return low if low == high else size
 
@@ -306,6 +311,11 @@ def least(*sizes: Size) -> Size:
 
 def greatest(*sizes: Size) -> Size:
     return reduce(_greater, sizes)
+
+
+def indicator(margin: Size) -> Size:
+    """1 where the margin is not negative, and 0 where it is."""
+    return least(greatest(margin + 1, 0), 1)
 
 
 def _lesser(a: Size, b: Size) -> Size:
@@ -438,8 +448,8 @@ def _product_bounds(a: tuple[Size, Size], b: tuple[Size, Size]) -> tuple[Size, S
 
 
 def _atom_bounds(atom: Atom, gone: frozenset[Symbol] | None) -> tuple[Size, Size]:
-    if gone is not None and gone.isdisjoint(_symbols(_of(atom))):
-        return _of(atom), _of(atom)
+    if gone is not None and gone.isdisjoint(_symbols(of_atom(atom))):
+        return of_atom(atom), of_atom(atom)
     if isinstance(atom, Symbol):
         return atom.low, _bounds(atom.high, gone)[1]
     left, right, apply = _bounds(atom.left, gone), _bounds(atom.right, gone), _APPLY[atom.kind]
@@ -479,7 +489,7 @@ def _is_natural(size: Size, depth: int) -> bool:
         return False
     # An atom goes before those that it is made of, and which it may cancel.
     for atom in sorted(_atoms(size), key=lambda atom: (-len(_text(atom)), _text(atom))):
-        slope, rest = split(size, _of(atom))
+        slope, rest = split(size, of_atom(atom))
         for sign in 1, -1:
             if _is_natural(sign * slope, depth - 1):
                 goals = _goals(atom, slope, rest, rises=sign > 0)
@@ -498,4 +508,4 @@ def _goals(atom: Atom, slope: Size, rest: Size, rises: bool) -> Iterator[list[Si
     elif at_most(1, divisor := atom.right):
         dividend = atom.left - divisor + 1 if rises else atom.left
         yield [slope * dividend + (rest + 1) * divisor - 1]
-    yield [slope * bounds(_of(atom))[not rises] + rest]
+    yield [slope * bounds(of_atom(atom))[not rises] + rest]

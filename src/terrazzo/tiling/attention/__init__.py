@@ -26,6 +26,8 @@ def fuse_attention(module: ir.Operation) -> None:
     """Makes one kernel of each long softmax and the products around it, which stores no scores."""
     stages, family = spaces.free_stages(module), family_of(module)
     longest, kernels = family.granularity.longest_softmax, Kernels(module)
+    if any(stage.size_symbols for stage in stages):
+        return
     long = [s for s in stages if isinstance(s, tile.Reduce) and math.prod(s.over) > longest]
     candidates = [s for s in long if contraction_of(s) and _follows_exp(s, _MOST_MAPS)]
     for stage in candidates:

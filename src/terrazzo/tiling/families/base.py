@@ -11,9 +11,11 @@ from terrazzo.dialects import tile
 from terrazzo.dialects.tile.blocks import Block, block_of
 from terrazzo.dialects.tile.schedules import Schedule, Streamed
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Requirement, Size, greatest
 from terrazzo.tiling import tuning
+from terrazzo.tiling.specimens import specimen
 
-Extents = Sequence[int]
+Extents = Sequence[Size]
 
 
 class Distribution(NamedTuple):
@@ -22,7 +24,7 @@ class Distribution(NamedTuple):
     counts: tuple[int, ...]
     tiles: int
     threads: int
-    most_in_line: int  # Of the blocks, along one axis of the launch.
+    most_in_line: int | None  # Of the blocks, along one axis of the launch.
 
     @property
     def blocks(self) -> tuple[int, ...]:
@@ -30,7 +32,9 @@ class Distribution(NamedTuple):
 
     @property
     def grid(self) -> tuple[int, int, int]:
-        lines = ceil_div(math.prod(self.blocks), self.most_in_line)
+        if self.most_in_line is None:
+            return math.prod(self.blocks), 1, 1
+        lines = greatest(ceil_div(math.prod(self.blocks), self.most_in_line), 1)
         return ceil_div(math.prod(self.blocks), lines), lines, 1
 
 
@@ -45,6 +49,8 @@ class Family(ABC):
     # How many launches are worth queueing before the host looks at a flag.
     launches_per_trip: ClassVar[int] = 1
     has_vectors: ClassVar[bool] = False  # Whose lanes a good layout fills.
+    # Whether its local memory can follow the sizes of a call, and so its tiles can.
+    has_symbolic_tiles: ClassVar[bool] = False
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -62,7 +68,12 @@ class Family(ABC):
 
     def expected(self, stage: tile.Stage) -> Schedule:
         """The stage's schedule, or else the one that it is likely to get."""
-        return stage.schedule or self.schedule(stage, stage.extents)
+        with specimen(stage):
+            return stage.schedule or self.schedule(stage, stage.extents)
+
+    def sums_in_blocks(self, stage: tile.Stage, schedule: Schedule) -> bool:
+        """Whether a reduction of any symbolic length is accurate, and may run, without split-K."""
+        return False
 
     def check_schedule(self, stage: tile.Stage) -> None:
         if stage.schedule and (fault := self.schedule_fault(stage.schedule)):
@@ -91,8 +102,7 @@ class Family(ABC):
 
     def tile_points(self, kernel: tile.Kernel) -> int:
         """How many points of the grid a tile aims for."""
-        points_each = max(stage.work for stage in kernel.tiled_stages) // math.prod(kernel.grid)
-        return self.granularity.tile_points // points_each
+        return self.granularity.tile_points // points_each(kernel)
 
     def most_tiles(self, stage: tile.Stage) -> int:
         """Into how many tiles its leading axes can be split without slowing it."""
@@ -113,14 +123,24 @@ class Family(ABC):
     def budget(self, kernel: tile.Kernel) -> int | None:
         """After how many iterations a tile must suspend its loops. None if they end soon enough."""
 
-    def check_lowered(self, kernel: tile.Kernel, iterations: int, local_bytes: int) -> None:
-        """Raises an error if the device cannot run the kernel's loops, or give it that memory."""
-        return
+    def check_lowered(
+        self, kernel: tile.Kernel, iterations: Size, local_bytes: Size
+    ) -> list[Requirement]:
+        """Raises an error if the device cannot run the kernel's loops, or give it that memory.
+
+        Where that depends on the sizes, it gives what a call must check.
+        """
+        return []
 
     def distribute(self, counts: Extents) -> Distribution:
         """For a grid with so many tiles along each axis."""
-        total = math.prod(counts)
-        return Distribution((total,), 1, 1, total)
+        return Distribution((math.prod(counts),), 1, 1, None)
+
+
+def points_each(kernel: tile.Kernel) -> Size:
+    """How many points its largest stage has for each point of the grid."""
+    rank = len(kernel.grid)
+    return greatest(*(math.prod(stage.extents[rank:]) for stage in kernel.tiled_stages), 1)
 
 
 def total_steps(ops: Iterable[ir.Operation], steps: Callable[[tile.Stage], int]) -> float:

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.schedules import Horizontal, RegisterBlock, Schedule, Vectorized
 from terrazzo.dialects.tile.structure import Contraction
-from terrazzo.support.numbers import ceil_div
+from terrazzo.support.numbers import ceil_div, round_up
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import code_length, matmul_of
 from terrazzo.tiling.families import choices
 from terrazzo.tiling.families.base import Distribution, Extents
 from terrazzo.tiling.families.shader import MOST_BLOCKS, ShaderFamily
+from terrazzo.tiling.specimens import number_at
 
 
 class InvocationFamily(ShaderFamily):
@@ -40,12 +41,15 @@ class InvocationFamily(ShaderFamily):
         """
         total, lanes = math.prod(counts), tuning.DRIVER_LANES
         row = counts[-1] if counts else 1
-        if ceil_div(row, lanes) * lanes > tuning.MOST_IDLING * row:
-            row = total
-        groups = ceil_div(row, lanes)
-        most = max(min(tuning.MOST_INVOCATIONS // lanes, total // self.target.workers), 1)
-        size = min(lanes * ceil_div(groups, ceil_div(groups, most)), row)
-        return Distribution((total // row, row), size, size, MOST_BLOCKS)
+        rows = math.prod(counts[:-1])
+        if round_up(number_at(row), lanes) > tuning.MOST_IDLING * number_at(row):
+            rows, row = 1, total
+        groups = ceil_div(number_at(row), lanes)
+        most = max(
+            min(tuning.MOST_INVOCATIONS // lanes, number_at(total) // self.target.workers), 1
+        )
+        size = min(lanes * ceil_div(groups, ceil_div(groups, most)), number_at(row))
+        return Distribution((rows, row), size, size, MOST_BLOCKS)
 
 
 def _tall_block(stage: tile.Stage, contraction: Contraction, extents: Extents) -> RegisterBlock:

@@ -11,10 +11,12 @@ from terrazzo.dialects.tile.blocks import block_of
 from terrazzo.dialects.tile.schedules import Schedule
 from terrazzo.support.index import largest_part
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Requirement, Size, at_most, is_below, most
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import local_bytes
 from terrazzo.tiling.costs import matmul_of
 from terrazzo.tiling.families.base import Extents, Family, total_steps
+from terrazzo.tiling.specimens import number_at, specimen
 
 # After so many iterations of all its loops, lavapipe silently ends those of an invocation. A limit
 # also spares a GPU's watchdog.
@@ -44,7 +46,7 @@ class ShaderFamily(Family):
 
     def fits(self, ops: Sequence[ir.Operation], grid: Extents, sizes: Extents) -> bool:
         stages = tile.stages_in(ops)
-        if math.prod(sizes) * local_bytes(ops, grid) > self._room(stages):
+        if math.prod(sizes) * most(local_bytes(ops, grid)) > self._room(stages):
             return False
         steps = sum(self._steps(stage, grid, sizes) for stage in stages)
         if len(stages) < len(tile.nested_ops(ops)):
@@ -58,30 +60,42 @@ class ShaderFamily(Family):
 
     def _steps(self, stage: tile.Stage, grid: Extents, sizes: Extents) -> int:
         """How often a thread goes round the innermost loop of a stage, at most."""
-        points = max(stage.size // math.prod(grid) * math.prod(sizes), 1)
+        points = max(most(stage.size // math.prod(grid)) * math.prod(sizes), 1)
         extents, is_split = stage.extents, stage.shape[: len(grid)] == tuple(grid)
         if is_split:
             extents = (*sizes, *extents[len(grid) :])
-        schedule = stage.schedule or self.schedule(stage, extents)
+        with specimen(stage):
+            schedule = stage.schedule or self.schedule(stage, [*map(number_at, extents)])
+        extents, over = tuple(map(most, extents)), [*map(most, stage.over)]
         block = block_of(stage, schedule).sizes(len(extents))
-        team, depth = math.prod(block[len(stage.shape) :]), math.prod(stage.over[:-1])
-        depth *= sum(divmod(math.prod(stage.over[-1:]), schedule.parameters.get("unroll", 1)))
+        team, depth = math.prod(block[len(stage.shape) :]), math.prod(over[:-1])
+        depth *= sum(divmod(math.prod(over[-1:]), schedule.parameters.get("unroll", 1)))
         if is_split and matmul_of(stage):
             return math.prod(map(ceil_div, extents[: len(stage.shape)], block)) * depth
         # A team ends with a loop over its partial results.
         return ceil_div(points * team, self.target.threads) * (ceil_div(depth, team) + team - 1)
 
-    def check_lowered(self, kernel: tile.Kernel, iterations: int, local_bytes: int) -> None:
+    def check_lowered(
+        self, kernel: tile.Kernel, iterations: Size, local_bytes: Size
+    ) -> list[Requirement]:
         """Chosen tiles and schedules keep within these, but a user's text may force others."""
         if kernel.has_loops:
             iterations *= 2  # A loop's last test counts too, and so do the loops that it skips.
-        if iterations >= SHADER_ITERATIONS:
-            raise kernel.error(
-                f"would loop {iterations} times in one invocation, but Vulkan drivers may"
-                f" stop at {SHADER_ITERATIONS}"
-            )
+        endless = "would loop {0} times in one invocation, but Vulkan drivers may stop at"
+        found = [_below(kernel, iterations, SHADER_ITERATIONS, f"{endless} {SHADER_ITERATIONS}")]
         for stage in kernel.stages:
             tensors = (*stage.outputs, *(load.source for load in stage.loads))
-            sizes = [tensor.shaped.size for tensor in tensors]
-            if max(sizes + [largest_part(index) for index in stage.indices().values()]) >= 2**31:
-                raise stage.error("has more elements than the 32-bit indices of a shader can count")
+            sizes = [tensor.shaped.size for tensor in tensors] + [stage.size]
+            sizes += map(largest_part, stage.indices().values())
+            too_many = "has more elements than the 32-bit indices of a shader can count"
+            found += (_below(stage, size, 2**31, too_many) for size in sizes)
+        return [requirement for requirement in found if requirement]
+
+
+def _below(op: ir.Operation, size: Size, limit: int, fault: str) -> Requirement | None:
+    if at_most(limit, size):
+        raise op.error(fault.replace("{0}", str(size)))
+    if is_below(size, limit):
+        return None
+    place = f" at {op.location}" if op.location else ""
+    return Requirement(limit - 1 - size, f"at these sizes, the kernel{place} {fault}", (size,))

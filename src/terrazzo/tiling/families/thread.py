@@ -18,6 +18,7 @@ from terrazzo.dialects.tile.schedules import (
 )
 from terrazzo.dialects.tile.structure import Contraction, access_strides, monoids_of, ops_behind
 from terrazzo.support.numbers import ceil_div, even_size, power_of_two, round_up
+from terrazzo.support.sizes import typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import local_bytes
 from terrazzo.tiling.costs import LoadStrides, code_length, load_strides, matmul_of, widest_bytes
@@ -28,7 +29,7 @@ from terrazzo.tiling.families.base import Extents, Family, count_tiles, matrix_t
 class ThreadFamily(Family):
     granularity = tuning.THREAD
     worker = "a thread of a CPU"
-    has_vectors = True
+    has_vectors = has_symbolic_tiles = True
     schedules = (Vectorized, Collapsed, Transposed, Horizontal, Streamed, RegisterBlock, Packed)
 
     # --- Schedules ---
@@ -67,6 +68,9 @@ class ThreadFamily(Family):
         if isinstance(schedule, Vectorized | Collapsed) and self._has_time_to_fetch(kernel, stage):
             return schedule.replace(prefetch=True)
         return schedule
+
+    def sums_in_blocks(self, stage: tile.Stage, schedule: Schedule) -> bool:
+        return bool(matmul_of(stage)) or (isinstance(schedule, Horizontal) and len(stage.over) == 1)
 
     def _is_odd_state(self, stage: tile.Stage) -> bool:
         """Vectors that overlap would pass through memory, where a few scalars stay in registers."""
@@ -116,7 +120,7 @@ class ThreadFamily(Family):
         reach = self.target.local_bytes * (2 if height > tuning.CHAINS else 0.5)
         is_near = math.prod(stage.over) * stage.shape[lane] * element <= reach
         loads = [load for load in load_strides(stage) if load[lane] != 0]
-        goes_down = any((load[-1] or 0) >= stage.shape[lane] for load in loads)
+        goes_down = any(typical(load[-1] or 0) >= stage.shape[lane] for load in loads)
         if is_near or not goes_down or any(load[lane] != 1 for load in loads):
             return None
         return even_size(extent, ceil_div(extent * element, tuning.STREAM_BYTES), width)

@@ -7,6 +7,7 @@ from terrazzo.dialects import tile
 from terrazzo.dialects.tile.blocks import block_of
 from terrazzo.dialects.tile.schedules import Cooperative, Schedule, SharedSlabs, Vectorized
 from terrazzo.support.numbers import ceil_div, power_of_two
+from terrazzo.support.sizes import Requirement, Size, most
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import load_strides, matmul_of, widest_bytes
 from terrazzo.tiling.families import choices
@@ -83,20 +84,22 @@ class WorkgroupFamily(ShaderFamily):
     def _room(self, stages: Sequence[tile.Stage]) -> int:
         def staging(stage: tile.Stage) -> int:
             if matmul_of(stage):
-                return min(tuning.STAGING_BYTES, 2 * stage.work * widest_bytes(stage))
+                return min(tuning.STAGING_BYTES, 2 * most(stage.work) * widest_bytes(stage))
             return self.target.threads * widest_bytes(stage)
 
         # Reductions to the same type reuse one staging area.
         needs = {s if matmul_of(s) else s.elements: staging(s) for s in stages if s.over}
         return self.target.local_bytes - max(sum(needs.values()), tuning.STAGING_BYTES)
 
-    def check_lowered(self, kernel: tile.Kernel, iterations: int, local_bytes: int) -> None:
-        super().check_lowered(kernel, iterations, local_bytes)
+    def check_lowered(
+        self, kernel: tile.Kernel, iterations: Size, local_bytes: Size
+    ) -> list[Requirement]:
         if local_bytes > self.target.local_bytes:
             raise kernel.error(
                 f"needs {local_bytes} bytes of shared memory, but the device has"
                 f" {self.target.local_bytes}"
             )
+        return super().check_lowered(kernel, iterations, local_bytes)
 
     def distribute(self, counts: Extents) -> Distribution:
         return Distribution((math.prod(counts),), 1, self.target.threads, MOST_BLOCKS)

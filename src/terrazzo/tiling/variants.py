@@ -1,0 +1,43 @@
+"""Gives a kernel with a symbolic contraction other schedules, for sizes far from the typical.
+
+A product of one row streams its right factor, and one of many rows packs it. Every variant is right
+at any size, so the call's choice changes only the speed.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from terrazzo.dialects import tile
+from terrazzo.support.sizes import Size, bounds, typical
+from terrazzo.tiling import tuning
+from terrazzo.tiling.costs import matmul_of
+from terrazzo.tiling.specimens import Values, values_for
+
+
+class Regime(NamedTuple):
+    """The calls in which `margin` is not negative, and values that stand for them."""
+
+    name: str
+    margin: Size
+    values: Values
+
+
+def regimes(kernel: tile.Kernel) -> Iterator[Regime]:
+    """Those of its largest contraction, in the order in which a call tests them."""
+    products = {stage: found for stage in kernel.stages if (found := matmul_of(stage))}
+    if not products or kernel.has_loops:
+        return
+    stage = max(products, key=lambda stage: typical(stage.work))
+    rows, columns = stage.shape[products[stage].row], stage.shape[products[stage].column]
+    for name, size, classes in (
+        ("rows", rows, tuning.ROW_CLASSES),
+        ("columns", columns, tuning.COLUMN_CLASSES),
+    ):
+        for limit, usual in classes:
+            if bounds(size)[0] <= limit < typical(size):
+                yield Regime(f"{name}{limit}", limit - size, values_for(size, usual))
+    depth = math.prod(stage.over)
+    if typical(depth) <= tuning.LONGEST_CHAIN < bounds(depth)[1]:
+        deep = tuning.LONGEST_CHAIN + 1
+        yield Regime("deep", depth - deep, values_for(depth, deep))
