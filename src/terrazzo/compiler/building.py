@@ -9,6 +9,7 @@ from terrazzo import ir
 from terrazzo.artifact import Code, Target
 from terrazzo.artifact.backends import BACKENDS, backend_of
 from terrazzo.compiler.bugs import Reproducer, reporting_bugs
+from terrazzo.compiler.catalog import load_pass
 from terrazzo.compiler.pipeline import Progress, level_of, lower, passes_between
 from terrazzo.lowering.entry import Names, check_sizes, main_function, names_of, signature_of
 from terrazzo.passes.target import attach_target
@@ -74,9 +75,10 @@ def is_all_ours(module: ir.Operation) -> bool:
 
 
 def interpret(module: ir.Operation) -> Program:
-    main = main_function(module)
     if (level := level_of(module)) != "stablehlo":
         raise module.error(f"is at the level {level}, but the reference interprets StableHLO")
+    load_pass("infer-sizes")(module)
+    main = main_function(module)
     run = pkgutil.resolve_name(_INTERPRETER)(module)
     return wrap_function(signature_of(main), run)
 

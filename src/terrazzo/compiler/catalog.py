@@ -28,6 +28,7 @@ PASSES = {
     "form-kernels": "terrazzo.tiling.outlining:form_kernels",
     "fuse-attention": "terrazzo.tiling.attention:fuse_attention",
     "fuse-loops": "terrazzo.tiling.loops:fuse_loops",
+    "infer-sizes": "terrazzo.lowering.infer_sizes:infer_sizes",
     "inline": "terrazzo.passes.inline:inline",
     "inline-all": "terrazzo.passes.inline:inline_all",
     "insert-copies": "terrazzo.tiling.copies:insert_copies",

@@ -18,7 +18,8 @@ Progress = Callable[[str], None]
 LEVELS = {
     "stablehlo": (),
     "tile": (
-        "derive-tiles",  # Before anything can rewrite an op that has a pin.
+        "infer-sizes",
+        "derive-tiles",  # Before anything else can rewrite an op that has a pin.
         "inline-all",
         "symbol-dce",
         "decompose-stablehlo",

@@ -319,7 +319,7 @@ class Square(Function, name="chlo.square"):
 
 
 # JAX 0.12 writes these functions as calls to kernels of its own, one for each of its platforms.
-_KERNELS = {
+KERNELS = {
     f"{platform}_{name}_ffi": function
     for platform in ("cpu", "cu", "hip")
     for name, function in (("lgamma", Lgamma), ("digamma", Digamma))
@@ -329,7 +329,7 @@ _KERNELS = {
 def replace_calls_to_functions(module: ir.Operation) -> None:
     """Replaces each custom call that means one of CHLO's functions with that op."""
     for call in module.find(CustomCall):
-        if function := _KERNELS.get(call.call_target_name):
+        if function := KERNELS.get(call.call_target_name):
             types = ir.types_of(call.inputs)
             is_unary = len(types) == 1 and types == ir.types_of(call.outputs)
             if not is_unary or not tensor_of(FLOAT).test(types[0]):

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from terrazzo import ir
-from terrazzo.dialects import chlo, func, sdy
+from terrazzo.artifact.sizes import CallSizes
+from terrazzo.dialects import chlo, func, sdy, sizes
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import ORDINARY, SCALAR, TOKEN, tensor_of
 from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
@@ -26,12 +27,15 @@ from terrazzo.reference import (
     reductions,
 )
 from terrazzo.reference.numbers import Array, dtype_of
+from terrazzo.reference.symbolic import at_sizes, symbols_of
 from terrazzo.support import Error
+from terrazzo.support.numbers import to_signed
 
 # The arrays of one call of @main. Its regions share them, and so see what they capture.
 # A tuple is held as a Python tuple, and a token as an empty one.
 Frame = dict[ir.Value | str, Any]
 _GENERATOR = "generator"  # Where a frame keeps the state of `stablehlo.rng`.
+_SIZES = "sizes"  # And where the values of the symbols.
 Evaluate = Callable[[Frame, Sequence[Any]], Sequence[Any]]
 
 _MEANINGS = elementwise.MEANINGS | movement.MEANINGS | contractions.MEANINGS | linear.MEANINGS
@@ -69,8 +73,9 @@ class _Main:
     plan: "_Plan"
     draws: bool
 
-    def __call__(self, *arguments: Array) -> list[Array]:
+    def __call__(self, *arguments: Array, sizes: CallSizes | None = None) -> list[Array]:
         frame: Frame = {_GENERATOR: np.random.default_rng(0)} if self.draws else {}
+        frame[_SIZES] = sizes
         with np.errstate(all="ignore"):
             results = self.plan.run(frame, [np.asarray(argument) for argument in arguments])
         try:
@@ -159,6 +164,23 @@ class _Planner:
     def _evaluator(self, op: ir.Operation) -> Evaluate:
         evaluate = self._meaning(op)
         _check_types(op, op.results)
+        is_control = isinstance(op, hlo.While | hlo.Conditional | sizes.Measure)
+        names = [] if is_control else symbols_of(op)
+        return self._at_any_size(op, names) if names else evaluate
+
+    def _at_any_size(self, op: ir.Operation, names: list[str]) -> Evaluate:
+        """Plans a static copy of the op, whenever its symbols have new values."""
+        inputs = list(dict.fromkeys((*op.operands, *ir.captured_values(op))))
+
+        @lru_cache(maxsize=1)
+        def plan(*numbers: int) -> _Plan:
+            return self._block(at_sizes(op, inputs, dict(zip(names, numbers, strict=True))))
+
+        def evaluate(frame: Frame, operands: Sequence[Any]) -> Sequence[Any]:
+            inner: Frame = {key: frame.get(key) for key in (_GENERATOR, _SIZES)}
+            numbers = (frame[_SIZES][name] for name in names)
+            return plan(*numbers).run(inner, [frame[value] for value in inputs])
+
         return evaluate
 
     def _meaning(self, op: ir.Operation) -> Evaluate:
@@ -172,6 +194,10 @@ class _Planner:
         match op:
             case func.Call():
                 raise op.error(f"needs @{op.callee} to have a body of one block")
+            case sizes.Value():
+                return lambda frame, operands: [_wrapped(op.size, op.result)]
+            case sizes.Measure():
+                return partial(_measure, op.symbol.name)
             case hlo.While():
                 return partial(_while, self._block(op.cond), self._block(op.body))
             case hlo.If():
@@ -205,7 +231,7 @@ class _Planner:
 
 def _is_scalar(op: ir.Operation) -> bool:
     values = (*op.operands, *op.results)
-    return isinstance(op, hlo.Elementwise | hlo.Constant) and all(
+    return isinstance(op, hlo.Elementwise | hlo.Constant | sizes.Value) and all(
         SCALAR.test(v.type) for v in values
     )
 
@@ -216,6 +242,15 @@ def _check_types(op: ir.Operation, values: Sequence[ir.Value]) -> None:
         is_plumbing = value.type is TOKEN or isinstance(value.type, ir.TupleType)
         if not is_plumbing and not _SUPPORTED.test(value.type):
             raise op.error(f"uses {value.type}, which is not {_SUPPORTED.description}")
+
+
+def _wrapped(number: int, value: ir.Value) -> Array:
+    return np.asarray(to_signed(number, 64)).astype(dtype_of(value))
+
+
+def _measure(name: str, frame: Frame, operands: Sequence[Array]) -> list[Array]:
+    frame[_SIZES].measure(name, operands[0].item())
+    return []
 
 
 def _while(cond: _Plan, body: _Plan, frame: Frame, carried: Sequence[Array]) -> Sequence[Array]:

@@ -100,6 +100,14 @@ class CustomCall(Op, name="stablehlo.custom_call"):
         stored = dict(config.entries).get(name) if isinstance(config, ir.DictAttr) else None
         return stored.value if isinstance(stored, ir.IntegerAttr) else None
 
+    def called_function(
+        self, tables: ir.SymbolTables, type: ir.FunctionType, what: str
+    ) -> func.Func:
+        names = self.called_computations.items if self.called_computations else ()
+        if len(names) != 1 or not kinds.SYMBOL.accepts(names[0]):
+            raise self.error(f"needs one {what} in 'called_computations'")
+        return _function(self, tables, kinds.SYMBOL.unwrap(names[0]), type)
+
     def unknown(self) -> Error:
         return self.error(f"calls @{self.call_target_name}, which is not supported")
 
@@ -119,13 +127,11 @@ class ApproxTopK:
     @classmethod
     def of(cls, call: CustomCall, tables: ir.SymbolTables) -> Self:
         inputs, axis = call.inputs[: len(call.outputs)], call.option("reduction_dim")
-        names = call.called_computations.items if call.called_computations else ()
         if axis is None or not _is_start(call, axis):
             raise call.error("needs results that are its inputs, cut short along 'reduction_dim'")
-        if len(names) != 1 or not kinds.SYMBOL.accepts(names[0]):
-            raise call.error("needs one comparator in 'called_computations'")
-        comparator = _function(call, tables, kinds.SYMBOL.unwrap(names[0]), comparator_type(inputs))
-        return cls(inputs, axis, comparator)
+        return cls(
+            inputs, axis, call.called_function(tables, comparator_type(inputs), "comparator")
+        )
 
 
 def _is_start(call: CustomCall, axis: int) -> bool:

@@ -1,7 +1,7 @@
 """What must hold of a call's sizes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from terrazzo.support.sizes.algebra import Size, evaluate
@@ -21,5 +21,8 @@ class Requirement:
         """The message, if it does not hold for these values of the symbols."""
         if evaluate(self.margin, values) >= 0:
             return None
-        numbers = {str(n): str(evaluate(size, values)) for n, size in enumerate(self.shown)}
+        return self.filled([evaluate(size, values) for size in self.shown])
+
+    def filled(self, shown: Sequence[object]) -> str:
+        numbers = {str(n): str(each) for n, each in enumerate(shown)}
         return _PLACEHOLDER.sub(lambda match: numbers.get(match[1], match[0]), self.message)

@@ -1,0 +1,92 @@
+"""Gives each size in @main a formula, and lists what a call's sizes must satisfy.
+
+Each `?` of an argument starts as a symbol. A round follows the sizes through @main, and may learn
+more about the symbols: a range, an equality, a name. Then another round begins on a fresh copy,
+so the formulas that stay were all simplified with everything that is known.
+
+    symbols       what is known of the arguments' sizes
+    numbers       the formulas for the elements of small integer tensors
+    inference     one round: types from the verifiers' claims
+    dynamic       plain ops in place of those that take sizes as operands
+    requirements  what is left for the call to check
+"""
+
+from terrazzo import ir
+from terrazzo.dialects import func, sizes
+from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo.claims import is_open
+from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
+from terrazzo.lowering.entry import main_function
+from terrazzo.lowering.infer_sizes import dynamic
+from terrazzo.lowering.infer_sizes.inference import Inference
+from terrazzo.lowering.infer_sizes.symbols import Symbols, declared_symbols
+from terrazzo.passes.cse import cse
+from terrazzo.passes.inline import inline_all
+from terrazzo.support import Error
+
+
+def infer_sizes(module: ir.Operation) -> None:
+    """Give each `?` a formula, and record the sizes at which the program is valid."""
+    if _is_static(module):
+        return
+    main = _inlined_main(module)
+    names = {dynamic.name_given_by(call) for call in main.find(hlo.CustomCall)}
+    symbols = Symbols(main, declared_symbols(main), reserved=names)
+    original = main.clone() if symbols.are_free else main
+    while not _is_last_round(main, symbols):
+        with ir.before(draft := main):
+            main = ir.insert(original.clone())
+        draft.erase()
+    for op in reversed(list(main.walk())[1:]):
+        if not op.erased and ir.is_dead(op):
+            op.erase()
+    cse(main)
+    for function in module.find(func.Func):
+        if any(map(is_open, _types_in(function))):
+            function.erase()  # Nothing calls it now, so nothing says what its sizes are.
+
+
+def _types_in(root: ir.Operation) -> set[ir.Type]:
+    types = set()
+    for op in root.walk():
+        for result in op.results:
+            types.add(result.type)
+        for region in op.regions:
+            types.update(value.type for block in region.blocks for value in block.arguments)
+    return types
+
+
+def _is_static(module: ir.Operation) -> bool:
+    for type in _types_in(module):
+        if is_open(type) or (isinstance(type, ir.TensorType) and type.is_symbolic):
+            return False
+    for op in module.walk():
+        if isinstance(op, _ABOUT_SIZES) and dynamic.needs_inference(op):
+            return False
+    return True
+
+
+_ABOUT_SIZES = (hlo.CustomCall, hlo.SetDimensionSize, sizes.Value, sizes.Measure)
+
+
+def _inlined_main(module: ir.Operation) -> func.Func:
+    """A function may be called at several sizes, so each call gets a copy of it."""
+    main = main_function(module)
+    dynamic.mark_names(main, ir.SymbolTables())
+    for composite in module.find(hlo.Composite):
+        composite.replace_with_call()
+    inline_all(module)
+    remove_dead_code(module)
+    cse(main)
+    return main
+
+
+def _is_last_round(main: func.Func, symbols: Symbols) -> bool:
+    """Runs one. An error may stem from not knowing what the round itself has learned."""
+    symbols.have_changed = False
+    try:
+        Inference(main, symbols, dynamic.make_plain).run()
+    except Error:
+        if not symbols.have_changed:
+            raise
+    return not symbols.have_changed
