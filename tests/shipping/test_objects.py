@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from targets.symbolic import KEEPING, N, adding, at_loops_level
 
 import terrazzo
 from terrazzo.cli import main
@@ -95,3 +96,44 @@ def test_data_that_the_model_refuses_gives_edom(cc):
     assert main(["compile", source, "--emit=object", "-o", "lookup.o"]) == 0
     cc("main.c", "lookup.o", "-lm", "-pthread", "-o", "main")
     assert subprocess.run(["./main"], timeout=60, check=False).returncode == errno.EDOM
+
+
+SIZED = """#include <stdio.h>
+#include <stdlib.h>
+#include "adding.h"
+#include "keeping.h"
+int main(void) {
+    static int32_t x[100000], y[100000];
+    int64_t shape[1], exact[1], kept = -1, sizes[] = {3, 0, 100000, 1};
+    for (int i = 0; i < 100000; i++) x[i] = i + 2;
+    for (int i = 0; i < 4; i++) {
+        int64_t n = sizes[i];
+        if (adding_shapes(n, shape) || adding_run(n, x, y)) return 1;
+        printf("%d %d ", (int)shape[0], n ? y[n - 1] : 0);
+    }
+    if (keeping_shapes(9, shape) || keeping_run(9, x, y, &kept)) return 2;
+    if (keeping_exact_shapes(9, kept, exact)) return 3;
+    printf("%d %d %d %d ", (int)shape[0], (int)kept, (int)exact[0], y[1]);
+    printf("%d ", keeping_run(9, x + 4, y, &kept));
+    printf("%d %d ", keeping_exact_shapes(3, 4, exact), keeping_exact_shapes(9, 6, exact));
+    printf("%d %d ", adding_run(-1, x, y), adding_run(INT64_MAX, x, y));
+    printf("%d %d ", adding_shapes(INT64_MIN, shape), adding_run(7, x, y));
+    printf("%d", adding_run(3000000, 0, 0));
+}
+"""
+
+
+def test_a_c_program_passes_sizes_and_gets_shapes(cc):
+    uneven = f'[[#sizes.of<max({N} - 8, 6 - {N})>, "not 7", array<i64>]]'
+    cubing = adding(f"min({N} * {N} * {N}, 99999)")
+    cubing = cubing.replace(
+        "terrazzo.workspace", f"terrazzo.requirements = {uneven}, terrazzo.workspace"
+    )
+    for name, text in ("adding", cubing), ("keeping", KEEPING):
+        Path("p.mlir").write_text(str(at_loops_level(text)))
+        assert main(["compile", "p.mlir", "--emit=object", "-o", f"{name}.o"]) == 0
+    Path("main.c").write_text(SIZED)
+    cc("main.c", "adding.o", "keeping.o", "-lm", "-pthread")
+    numbers = list(map(int, subprocess.check_output("./a.out", timeout=60).split()))
+    assert numbers[:12] == [3, 31, 0, 0, 100000, 200000, 1, 3, 9, 2, 2, 5]
+    assert numbers[12:] == [errno.EDOM, *[errno.ERANGE] * 6, errno.EOVERFLOW]

@@ -3,20 +3,24 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 
 from terrazzo import ir
+from terrazzo.artifact.sizes import CallSizes, SizeRules
 from terrazzo.compiler.pipeline import lower, target_for
 from terrazzo.compiler.profiling import time_kernel
 from terrazzo.define.control import Structured
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.structure import contraction_of
-from terrazzo.lowering.entry import ENTRY, main_function
-from terrazzo.support import Location
+from terrazzo.lowering.entry import ENTRY, main_function, signature_of
+from terrazzo.support import Error, Location
+from terrazzo.support.sizes import MOST_SIZE, Size, evaluate, plain_text, typical_value
 
 # The values that a loop or a branch may pass to each of its arguments and results.
 Flows = defaultdict[ir.Value, list[ir.Value]]
+At = Callable[[Size], int]  # Gives a size at the values that the symbols are explained at.
 _OP_NAME = re.compile(r'"?([\w.$]+)')
 
 
@@ -41,22 +45,28 @@ class Explanation:
     device: str
     kernels: list[KernelReport]
     edges: list[tuple[int, int]]  # From a kernel to one that reads its results.
+    sizes: dict[str, int] = field(default_factory=dict)  # The value of each symbol in the figures.
 
 
-def explain(module: ir.Operation, device: str, profile: bool) -> Explanation:
-    """Lowers the module to tiles, in place."""
+def explain(
+    module: ir.Operation, device: str, profile: bool, sizes: Mapping[str, int] | None = None
+) -> Explanation:
+    """Lowers the module to tiles, in place.
+
+    A symbol that `sizes` leaves out has its typical value, or its bound if it is measured.
+    """
     target, name = target_for(device), ir.symbol_name(module) or ENTRY
     lower(module, "tile", target, None)
     launches, symbols = main_function(module).find(tile.Launch), ir.SymbolTables().symbols(module)
     numbers = {name: n for n, name in enumerate(dict.fromkeys(op.kernel for op in launches))}
-    reports = []
+    values, reports = _values(SizeRules(signature_of(main_function(module))), sizes or {}), []
+    at = partial(evaluate, values=values)
     for kernel in map(symbols.__getitem__, numbers):
         assert isinstance(kernel, tile.Kernel)
-        report = _report(kernel, [op for op in launches if op.kernel == kernel.sym_name])
-        # On made-up inputs, a loop with no trip count might never end.
-        if profile and all(loop.trip_count is not None for loop in tile.loops_in(kernel.ops)):
+        report = _report(kernel, [op for op in launches if op.kernel == kernel.sym_name], at)
+        if profile and _can_be_timed(kernel, values.rules):
             work = max(report.operations, report.bytes)
-            report.seconds = time_kernel(kernel, work, target, device)
+            report.seconds = time_kernel(kernel, work, target, device, values)
         reports.append(report)
     flows = _flows(main_function(module))
     edges = {
@@ -64,7 +74,26 @@ def explain(module: ir.Operation, device: str, profile: bool) -> Explanation:
         for launch in launches
         for writer in _writers(launch, flows)
     }
-    return Explanation(name, device, reports, sorted(edges))
+    return Explanation(name, device, reports, sorted(edges), dict(values))
+
+
+def _values(rules: SizeRules, given: Mapping[str, int]) -> CallSizes:
+    counts = {each.name: given.get(each.name, MOST_SIZE) for each in rules.measured}
+    typical = {each.symbol.name: typical_value(each.symbol) for each in rules.solutions}
+    values = rules.given(typical | {name: n for name, n in given.items() if name not in counts})
+    for name, count in counts.items():
+        if values.measure(name, count) != given.get(name, values[name]):
+            raise Error(
+                f"the size {name} cannot be {count}: the nearest it can be is {values[name]}"
+            )
+    return values
+
+
+def _can_be_timed(kernel: tile.Kernel, rules: SizeRules) -> bool:
+    """On made-up inputs, a loop with no trip count might never end, and nothing is measured."""
+    if any(loop.trip_count is None for loop in tile.loops_in(kernel.ops)):
+        return False
+    return not any(re.search(rf"\b{each.name}\b", str(kernel)) for each in rules.measured)
 
 
 def _flows(main: ir.Operation) -> Flows:
@@ -90,19 +119,19 @@ def _writers(launch: tile.Launch, flows: Flows) -> Iterator[tile.Launch]:
                 yield value.op
 
 
-def _report(kernel: tile.Kernel, launches: list[tile.Launch]) -> KernelReport:
+def _report(kernel: tile.Kernel, launches: list[tile.Launch], at: At) -> KernelReport:
     assert kernel.tile is not None
     places = sorted({op.location for op in kernel.walk() if op.location}, key=lambda p: -p.offset)
     first_in_line = {place.line: place for place in places}
     return KernelReport(
         kernel.sym_name,
-        "loop" if kernel.has_loops else _kind(max(kernel.stages, key=lambda stage: stage.work)),
-        kernel.grid,
-        kernel.tile,
+        "loop" if kernel.has_loops else _kind(max(kernel.stages, key=lambda stage: at(stage.work))),
+        tuple(map(at, kernel.grid)),
+        tuple(map(at, kernel.tile)),
         [_schedule(stage) for stage in kernel.stages],
         [_source_op(place) for place in reversed(first_in_line.values())],
-        sum(map(_operations, kernel.stages)),
-        _bytes(kernel),
+        at(sum(map(_operations, kernel.stages))),
+        _bytes(kernel, at),
         [reason for reason, _ in Counter(op.reason for op in launches).most_common()],
         len(launches),
     )
@@ -118,10 +147,14 @@ def _kind(stage: tile.Stage) -> str:
 
 
 def _schedule(stage: tile.Stage) -> str:
-    space = f"{list(stage.shape)}" + (f" over {list(stage.over)}" if stage.over else "")
+    space = _shape_text(stage.shape) + (f" over {_shape_text(stage.over)}" if stage.over else "")
     loops = sum(isinstance(op, tile.Loop) for op in stage.ancestors())
     schedule = str(stage.schedule).removeprefix("#tile.")
     return f"{'in a loop: ' * loops}{_kind(stage)} {space}, {schedule}"
+
+
+def _shape_text(shape: Iterable[Size]) -> str:
+    return f"[{', '.join(map(plain_text, shape))}]"
 
 
 def _points(stage: tile.Stage) -> int:
@@ -137,7 +170,7 @@ def _operations(stage: tile.Stage) -> int:
     return _points(stage) * sum(not isinstance(op, tile.Access) for op in ops)
 
 
-def _bytes(kernel: tile.Kernel) -> int:
+def _bytes(kernel: tile.Kernel, at: At) -> int:
     """What it must move at the least: each element that it reads or writes, once."""
     touched: Counter[ir.Value] = Counter()
     for stage in kernel.stages:
@@ -148,6 +181,7 @@ def _bytes(kernel: tile.Kernel) -> int:
         touched.update({tensor: tensor.shaped.size for tensor in loop.outputs})
     tensors = *kernel.body.arguments, *kernel.body.terminator.operands
     return sum(
-        min(tensor.shaped.size, touched[tensor]) * ir.dtype_of(tensor.shaped.element).itemsize
+        min(at(tensor.shaped.size), at(touched[tensor]))
+        * ir.dtype_of(tensor.shaped.element).itemsize
         for tensor in tensors
     )

@@ -1,7 +1,9 @@
 ; Calling a program from C. This file is compiled together with pool.ll and the program itself.
-; Whoever does so defines @constants, @workspace_bytes and @scratch_bytes, and renames the exports.
+; Whoever does so defines @constants and @memory_needs, and renames the exports.
 
 declare i32 @terrazzo_main(ptr, ptr, ptr, ptr)
+; Checks the call's sizes, and gives the bytes of the workspace and of a scratch area, or an errno.
+declare i32 @memory_needs(ptr, ptr)
 declare i32 @pthread_once(ptr, ptr)
 declare i32 @pthread_atfork(ptr, ptr, ptr)
 declare i32 @sched_getaffinity(i32, i64, ptr)
@@ -13,7 +15,8 @@ declare i64 @strtol(ptr, ptr, i32)
 @variable = private constant [17 x i8] c"TERRAZZO_THREADS\00"
 @once = internal global i32 0
 @wanted_threads = internal global i32 0
-; The workspace of the last call, since a fresh one would cost a fault for each page.
+; The memory of the last call, since fresh memory would cost a fault for each page. Its first word
+; is its size, and the workspace starts at byte 64.
 @spare = internal global ptr null
 
 define void @set_threads(i32 %count) {
@@ -24,41 +27,70 @@ define void @set_threads(i32 %count) {
 define i32 @call(ptr %arguments, ptr %results) {
 entry:
   %context = alloca %Context
+  %needs = alloca {i64, i64}
   call i32 @pthread_once(ptr @once, ptr @start)
   %threads = load i64, ptr @threads
   %is_valid = icmp sgt i64 %threads, 0
-  br i1 %is_valid, label %allocate, label %invalid
+  br i1 %is_valid, label %check, label %invalid
 invalid:
   ret i32 22  ; EINVAL
+check:
+  %fault = call i32 @memory_needs(ptr %arguments, ptr %needs)
+  %is_wrong = icmp ne i32 %fault, 0
+  br i1 %is_wrong, label %wrong_sizes, label %allocate
+wrong_sizes:
+  ret i32 %fault
 allocate:
-  %workspace_bytes = load i64, ptr @workspace_bytes
-  %stride = load i64, ptr @scratch_bytes
-  %all_scratch = mul i64 %stride, %threads
-  %bytes = add i64 %workspace_bytes, %all_scratch
-  %workspace = call ptr @take_workspace(i64 %bytes)
-  %failed = icmp eq ptr %workspace, null
+  %sizes = load {i64, i64}, ptr %needs
+  %workspace_bytes = extractvalue {i64, i64} %sizes, 0
+  %stride = extractvalue {i64, i64} %sizes, 1
+  ; Beyond 2^62 bytes, the product stands for any size that cannot be had.
+  %product = call i64 @llvm.umul.fix.sat.i64(i64 %stride, i64 %threads, i32 0)
+  %all_scratch = call i64 @llvm.umin.i64(i64 %product, i64 u0x4000000000000000)
+  %used = add i64 %workspace_bytes, %all_scratch
+  %bytes = add i64 %used, 64
+  %memory = call ptr @take_memory(i64 %bytes)
+  %failed = icmp eq ptr %memory, null
   br i1 %failed, label %no_memory, label %run
 run:
+  %workspace = getelementptr i8, ptr %memory, i64 64
   %scratch = getelementptr i8, ptr %workspace, i64 %workspace_bytes
   call void @fill_context(
       ptr %context, ptr @constants, ptr %scratch, ptr @never_stop, i64 %stride, i64 %threads)
-  call i32 @terrazzo_main(ptr %context, ptr %arguments, ptr %results, ptr %workspace)
-  %surplus = atomicrmw xchg ptr @spare, ptr %workspace acq_rel
+  %status = call i32 @terrazzo_main(ptr %context, ptr %arguments, ptr %results, ptr %workspace)
+  %surplus = atomicrmw xchg ptr @spare, ptr %memory acq_rel
   call void @free(ptr %surplus)
+  switch i32 %status, label %done [i32 2, label %overflowed  i32 3, label %refused]
+done:
   ret i32 0
+overflowed:
+  ret i32 75  ; EOVERFLOW
+refused:
+  ret i32 33  ; EDOM
 no_memory:
   ret i32 12  ; ENOMEM
 }
 
-define internal ptr @take_workspace(i64 %bytes) {
+define internal ptr @take_memory(i64 %bytes) {
 entry:
   %kept = atomicrmw xchg ptr @spare, ptr null acq_rel
   %none = icmp eq ptr %kept, null
-  br i1 %none, label %allocate, label %reuse
+  br i1 %none, label %allocate, label %compare
+compare:
+  %size = load i64, ptr %kept
+  %fits = icmp ule i64 %bytes, %size
+  br i1 %fits, label %reuse, label %allocate
 reuse:
   ret ptr %kept
 allocate:
+  call void @free(ptr %kept)
   %fresh = call ptr @aligned_alloc(i64 64, i64 %bytes)
+  %failed = icmp eq ptr %fresh, null
+  br i1 %failed, label %done, label %mark
+mark:
+  store i64 %bytes, ptr %fresh
+  br label %done
+done:
   ret ptr %fresh
 }
 

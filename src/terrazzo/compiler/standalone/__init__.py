@@ -1,0 +1,66 @@
+"""A program for C: one object file with its constants and its thread pool, and a header."""
+
+import re
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from terrazzo import ir
+from terrazzo.artifact import ALIGNMENT, Target
+from terrazzo.compiler.pipeline import lower
+from terrazzo.compiler.standalone.header import HEADER_START, header_of
+from terrazzo.compiler.standalone.sizes import size_functions
+from terrazzo.runtime.cpu.pool import pool_source
+from terrazzo.runtime.cpu.target import system_of
+from terrazzo.support import Error
+from terrazzo.targets.cpu.feature_check import checkable, guard
+from terrazzo.targets.cpu.machine_code import object_file_of
+from terrazzo.targets.cpu.module import Translation, translate
+
+__all__ = ["HEADER_START", "Standalone", "build_standalone"]
+
+# These may use the target's features, so C calls them through a guard.
+_GUARDED = ("call", "axes", "exact_axes")
+_EXPORTS = {"set_threads": "set_threads", **{f"check.{name}": name for name in _GUARDED}}
+# It stands in for the constants until the end, since they may be huge.
+_CONSTANTS = "@constants = external constant i8\n"
+
+
+class Standalone(NamedTuple):
+    object_file: bytes
+    header: str
+
+
+def build_standalone(module: ir.Operation, target: Target, stem: str) -> Standalone:
+    """Every name that C sees begins with `stem`, as far as C can spell it."""
+    if system_of(target) != "linux":
+        raise Error(f"object files are for Linux, not for {target.triple}: choose one with --cpu")
+    name = re.sub(r"^(?![A-Za-z])", "model_", re.sub(r"[^0-9A-Za-z]", "_", stem))
+    target = checkable(target)
+    lower(module, "loops", target, None)
+    translation = translate(module, target)
+    header = header_of(translation.host.signature, target, name)
+    return Standalone(_object_file(translation, target, name), header)
+
+
+def _object_file(translation: Translation, target: Target, name: str) -> bytes:
+    support = pool_source(target, "standalone.ll") + _CONSTANTS
+    with llvm.create_context() as context, llvm.parse_assembly(translation.text, context) as whole:
+        whole.link_in(llvm.parse_assembly(support, context))
+        whole.link_in(llvm.parse_assembly(size_functions(translation), context))
+        for inner in [function.name for function in whole.functions if function.name in _GUARDED]:
+            whole.link_in(llvm.parse_assembly(guard(target, f"check.{inner}", inner), context))
+        # The rest is hidden, so that several programs can be linked together.
+        for function in whole.functions:
+            if function.name in _EXPORTS:
+                function.name = f"{name}_{_EXPORTS[function.name]}"
+            elif not function.is_declaration:
+                function.linkage = "internal"
+        text = str(whole)
+    return object_file_of(text.replace(_CONSTANTS, _constants(translation)), target)
+
+
+def _constants(translation: Translation) -> str:
+    data = translation.host.constants or b"\0"
+    escaped = "\\" + data.hex("\\")
+    return f'@constants = private constant [{len(data)} x i8] c"{escaped}", align {ALIGNMENT}\n'
