@@ -16,7 +16,7 @@ from terrazzo.dialects import func, sizes
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.claims import is_open
 from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
-from terrazzo.lowering.entry import main_function
+from terrazzo.lowering.entry import check_sizes, main_function
 from terrazzo.lowering.infer_sizes import dynamic
 from terrazzo.lowering.infer_sizes.inference import Inference
 from terrazzo.lowering.infer_sizes.symbols import Symbols, declared_symbols
@@ -41,6 +41,7 @@ def infer_sizes(module: ir.Operation) -> None:
         if not op.erased and ir.is_dead(op):
             op.erase()
     cse(main)
+    check_sizes(main)
     for function in module.find(func.Func):
         if any(map(is_open, _types_in(function))):
             function.erase()  # Nothing calls it now, so nothing says what its sizes are.

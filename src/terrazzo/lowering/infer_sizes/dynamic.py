@@ -3,6 +3,7 @@
 A new op may leave a `?` in its results, where its verifier can tell what that is.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -75,7 +76,28 @@ def _formulas(inference: Inference, op: ir.Operation, value: ir.Value, count: in
 
 
 def _element(vector: ir.Value, position: int) -> Tensor:
+    """Shapes are put together from scalars, so this is most often one of those."""
+    vector, position = _origin(vector, position)
+    if not vector.shaped.rank:
+        return Tensor(vector)
     return Tensor(vector).flatten().slice(0, position, position + 1).reshape(())
+
+
+def _origin(vector: ir.Value, position: int) -> tuple[ir.Value, int]:
+    """Where an element was before it was moved."""
+    while True:
+        op = vector.op
+        if isinstance(op, hlo.Concatenate) and op.dimension == 0:
+            for vector in op.inputs:
+                if position < vector.shaped.size:
+                    break
+                position -= vector.shaped.size
+        elif isinstance(op, hlo.Reshape):
+            vector = op.operand
+        elif isinstance(op, hlo.BroadcastInDim) and op.operand.shaped.size == 1:
+            vector, position = op.operand, 0
+        else:
+            return vector, position
 
 
 def _size(
@@ -244,13 +266,15 @@ def _slice(inference: Inference, op: hlo.RealDynamicSlice) -> ir.Value | None:
         counts.append(count)
         is_plain = count == number.formula and not Number(span).is_data
         spans.append(span if is_plain else count + greatest(count - 1, 0) * (stride - 1))
-    firsts = [start.formula for start in starts]
-    if not all(map(_needs_no_clamp, starts, spans, x.shaped.shape)):
+    if all(map(_needs_no_clamp, starts, spans, x.shaped.shape)):
+        firsts = [inference.formula(op, start) for start in starts]
+    else:
         spans = [
             count + greatest(count - 1, 0) * (stride - 1)
             for count, stride in zip(counts, strides, strict=True)
         ]
-        places = [_start(inference, op, axis, start) for axis, start in enumerate(starts)]
+        rooms = map(operator.sub, x.shaped.shape, spans)
+        places = [_start(inference, op.start_indices, *each) for each in enumerate(rooms)]
         x, firsts = hlo.DynamicSlice(x, places, spans, _open(x)).result, [0] * rank
         if all(stride == 1 for stride in strides):
             return x
@@ -266,10 +290,16 @@ def _needs_no_clamp(start: Number, span: Size, size: Size) -> bool:
     return first == 0 or end == size or (at_most(0, first) and at_most(end, size))
 
 
-def _start(inference: Inference, op: hlo.RealDynamicSlice, axis: int, start: Number) -> ir.Value:
-    if start.is_data or start.needs:
-        return _element(op.start_indices, axis).value
-    return tensor.scalar(start.formula, op.start_indices.shaped.element).value
+def _start(inference: Inference, starts: ir.Value, axis: int, room: Size) -> ir.Value:
+    """A `dynamic_slice` clamps its starts, so the clamp that JAX writes can go."""
+    start = inference.numbers.of(starts)[axis]
+    if not start.is_data and not start.needs:
+        return tensor.scalar(start.formula, starts.shaped.element).value
+    if isinstance(clamp := starts.op, hlo.Clamp):
+        low, high = (inference.numbers.of(bound) for bound in (clamp.min, clamp.max))
+        if (low[axis % len(low)], high[axis % len(high)]) == (Number(0), Number(room)):
+            starts = clamp.operand
+    return _element(starts, axis).value
 
 
 def _set_size(inference: Inference, op: hlo.SetDimensionSize) -> ir.Value:

@@ -17,6 +17,7 @@ from terrazzo.support.sizes import (
     Symbolic,
     at_most,
     bounds,
+    is_below,
     split,
     substitute,
     symbol,
@@ -39,6 +40,7 @@ class Symbols:
         self._replaced: dict[Symbol, Size] = {}
         self._free: dict[str, int] = {}  # Each with a rank: of two equal ones, the lower stays.
         self._unnamed: set[str] = set()
+        self._unsolved: list[Size] = []  # Each is 0, and decides no symbol.
         self._arguments = [
             self._with_symbols(value.type, name)
             for value, name in zip(main.inputs, _argument_names(main), strict=True)
@@ -121,6 +123,8 @@ class Symbols:
             self._replace(*max(solutions, key=self._preference))
         elif len(symbols_in(difference)) == 1:
             self._learn_remainder(difference)
+        else:
+            self._unsolved.append(difference)
 
     def _preference(self, solution: tuple[Symbol, Size]) -> tuple[bool, bool, int]:
         each, formula = solution
@@ -142,14 +146,18 @@ class Symbols:
         """Makes the size a symbol, in place of one that has no name of its own."""
         size = self._current(size)
         low, high = bounds(size)
-        if name in self._taken or not _NAME.fullmatch(name) or high < 0:
+        if name in self._taken or not _NAME.fullmatch(name) or high < 0 or low == high:
             return
-        for each, slope, rest in self._linear_parts(size):
-            if slope == 1 and each.name in self._unnamed and each not in symbols_in(rest):
-                self._taken.add(name)
-                self._free[name] = len(self._free)
-                self._replace(each, symbol(name, max(low, 0), min(high, MOST_SIZE)) - rest)
-                return
+        named = symbol(name, min(max(low, 0), MOST_SIZE), min(high, MOST_SIZE))
+        # For an axis `2 * a + b`, the size is a quotient, which an assertion has shown to be exact.
+        parts = (split(self._current(each), size) for each in self._unsolved)
+        for difference in (size - named, *(slope * named + rest for slope, rest in parts if slope)):
+            for each, formula in self._solutions(difference):
+                if each.name in self._unnamed and is_below(0, split(formula, named)[0]):
+                    self._taken.add(name)
+                    self._free[name] = len(self._free)
+                    self._replace(each, formula)
+                    return
 
 
 def _argument_names(main: func.Func) -> list[str]:
