@@ -35,3 +35,11 @@ from terrazzo.nn.pooling import (
     sum_pool_gradient,
 )
 from terrazzo.nn.resizing import CUBIC, LANCZOS, LINEAR, Resize
+from terrazzo.nn.selection import (
+    compress,
+    non_maximum_suppression,
+    nonzero,
+    true_positions,
+    unique,
+    unique_consecutive,
+)

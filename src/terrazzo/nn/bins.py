@@ -1,6 +1,6 @@
 """Ranges of elements along an axis, which need not be alike in size or spacing.
 
-They are tables that NumPy works out while compiling, so their axis needs a static size.
+At static sizes they are tables that NumPy works out while compiling.
 """
 
 from typing import Any, NamedTuple
@@ -10,15 +10,20 @@ from numpy.typing import NDArray
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.tensor import Reducer, Tensor, Window, constant, reduce_sum, take, where
+from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import divides, greatest
+from terrazzo.tensor import Reducer, Size, Tensor, Window, constant, iota, reduce_sum, take, where
 
 Numbers = NDArray[Any]
 
 
-def table(numbers: Numbers, model: Tensor, axis: int, element: ir.Type | None = None) -> Tensor:
-    """A constant in the shape of `model`, whose numbers lie along an axis and those after it."""
-    axes = range(axis, axis + numbers.ndim)
-    return constant(numbers, element or model.element).broadcast(model.shape, axes)
+def table(
+    numbers: Numbers | Tensor, model: Tensor, axis: int, element: ir.Type | None = None
+) -> Tensor:
+    """A tensor in the shape of `model`, whose numbers lie along an axis and those after it."""
+    element = element or model.element
+    x = numbers.to(element) if isinstance(numbers, Tensor) else constant(numbers, element)
+    return x.broadcast(model.shape, range(axis, axis + x.rank))
 
 
 class Bins(NamedTuple):
@@ -70,5 +75,41 @@ class Bins(NamedTuple):
 
     def weighted_sums(self, x: Tensor, weights: Numbers) -> Tensor:
         """`weights` has one for each of `places`."""
+        taken = self.elements(x, 0)
+        return reduce_sum(taken * table(weights, taken, self.axis), [self.axis + 1])
+
+
+class SymbolicBins(NamedTuple):
+    """`Bins` that the program works out. They lie inside the tensor."""
+
+    axis: int
+    starts: Tensor
+    stops: Tensor
+    width: Size  # No bin has more elements.
+
+    @staticmethod
+    def adaptive(axis: int, length: Size, count: Size) -> "SymbolicBins":
+        part, divisor = iota([count], 0, ir.i64), greatest(count, 1)
+        starts, stops = part * length // divisor, ((part + 1) * length + (divisor - 1)) // divisor
+        width = length // count if divides(count, length) else ceil_div(length, divisor) + 1
+        return SymbolicBins(axis, starts.to(ir.i32), stops.to(ir.i32), width)
+
+    @property
+    def places(self) -> Tensor:
+        return self.starts.expand_dims(1) + iota([self.width], 0)
+
+    @property
+    def is_inside(self) -> Tensor:
+        """For each of `places`."""
+        return self.places < self.stops.expand_dims(1)
+
+    def elements(self, x: Tensor, fill: float) -> Tensor:
+        taken = take(x, self.axis, self.places)
+        return where(table(self.is_inside, taken, self.axis, ir.i1), taken, fill)
+
+    def sums(self, x: Tensor) -> Tensor:
+        return reduce_sum(self.elements(x, 0), [self.axis + 1])
+
+    def weighted_sums(self, x: Tensor, weights: Tensor) -> Tensor:
         taken = self.elements(x, 0)
         return reduce_sum(taken * table(weights, taken, self.axis), [self.axis + 1])

@@ -51,7 +51,7 @@ def segment_sizes(segments: Tensor, count: Size) -> Tensor:
 
 
 def set_slice(x: Tensor, axis: int, start: Size, step: int, new: Tensor) -> Tensor:
-    """`x` with the slices of `new`, which is not empty, at `start`, `start + step` and so on."""
+    """`x` with the slices of `new` at `start`, `start + step` and so on."""
     if step == 1:
         return tensor.update_slice(x, axis, tensor.scalar(start), new)
     offset = iota([x.shape[axis]], 0) - start

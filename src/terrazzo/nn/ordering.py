@@ -1,6 +1,7 @@
 """Extremes, sorting and searching. A NaN is the extreme either way, and sorts as the greatest."""
 
 import math
+from functools import reduce
 
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
@@ -53,13 +54,19 @@ def top_k(x: Tensor, axis: int, k: Size, is_largest: bool = True) -> list[Tensor
 
 
 def search_sorted(entries: Tensor, x: Tensor, is_right: bool) -> Tensor:
-    """Where each element of `x` would go in its row of `entries`, whose length is static.
+    """Where each element of `x` would go in its row of `entries`.
 
     A binary search, which settles one bit of the answer at each step.
     """
     found, length = tensor.full(x.shape, 0, ir.i32), entries.shape[-1]
-    for bit in reversed(range(length.bit_length())):
-        trial = found + (1 << bit)
+
+    def settle(found: Tensor, bit: Tensor | int) -> Tensor:
+        trial = found + bit
         entry = tensor.take_along(entries, entries.rank - 1, trial - 1)
-        found = where((entry > x if is_right else entry >= x) | (trial > length), found, trial)
-    return found
+        return where((entry > x if is_right else entry >= x) | (trial > length), found, trial)
+
+    bits = tensor.bit_length(length)
+    if not isinstance(bits, Tensor):
+        return reduce(settle, (1 << power for power in reversed(range(bits))), found)
+    top = bits.like(1) << bits - 1
+    return tensor.for_loop(bits, lambda step, found: [settle(found, top >> step)], [found])[0]

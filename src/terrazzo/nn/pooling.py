@@ -8,9 +8,20 @@ from collections.abc import Iterable, Mapping
 
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import sizes_at
-from terrazzo.nn.bins import Bins, table
+from terrazzo.nn.bins import Bins, SymbolicBins, table
 from terrazzo.nn.ordering import NOWHERE, extreme_reducer
-from terrazzo.tensor import Operand, Reducer, Shape, Size, Tensor, Window, iota
+from terrazzo.tensor import (
+    Operand,
+    Reducer,
+    Shape,
+    Size,
+    Tensor,
+    Window,
+    are_static,
+    dilated,
+    iota,
+    reduce_sum,
+)
 
 # For each pooled axis: its window, how much of its padding an average counts, or its new size.
 Windows = Mapping[int, Window]
@@ -48,7 +59,14 @@ def sum_pool(x: Tensor, windows: Windows) -> Tensor:
 def sum_pool_gradient(gradient: Tensor, shape: Shape, windows: Windows) -> Tensor:
     """The windows are not dilated."""
     for axis, window in windows.items():
-        gradient = Bins.sliding(axis, shape[axis], window).transposed(shape[axis]).sums(gradient)
+        length = shape[axis]
+        if are_static(length, window.size, *window.padding):
+            gradient = Bins.sliding(axis, length, window).transposed(length).sums(gradient)
+            continue
+        low, reach = window.padding[0], window.size - 1
+        high = length + low - dilated(gradient.shape[axis], window.stride)
+        spaced = gradient.pad({axis: (reach - low, high)}, 0, {axis: window.stride})
+        gradient = sum_pool(spaced, {axis: Window(window.size)})
     return gradient
 
 
@@ -71,6 +89,10 @@ def _counts(pooled: Tensor, shape: Shape, windows: Windows, counted: Counted) ->
         low, high = counted.get(axis, (0, 0))
         if window.padding in ((0, 0), (low, 0), (low, high)):
             total *= window.size
+        elif not are_static(shape[axis], window.size, *window.padding):
+            first = iota([pooled.shape[axis]], 0) * window.stride - window.padding[0]
+            end = (first + window.size).minimum(shape[axis] + high)
+            total *= table(end - first.maximum(-low), pooled, axis)
         else:
             _, starts, stops = Bins.sliding(axis, shape[axis], window)
             total *= table(stops.clip(max=shape[axis] + high) - starts.clip(min=-low), pooled, axis)
@@ -92,22 +114,26 @@ def adaptive_max_pool(x: Tensor, sizes: Sizes) -> list[Tensor]:
 def adaptive_average_pool(x: Tensor, sizes: Sizes) -> Tensor:
     each_axis = _adaptive_bins(x.shape, sizes)
     for bins in each_axis:
-        x = bins.sums(x)
+        is_global = isinstance(bins, SymbolicBins) and sizes[bins.axis] == 1
+        x = reduce_sum(x, [bins.axis], keepdims=True) if is_global else bins.sums(x)
     return _divided_by_sizes(x, each_axis)
 
 
 def adaptive_average_pool_gradient(gradient: Tensor, shape: Shape, sizes: Sizes) -> Tensor:
-    each_axis = _adaptive_bins(shape, sizes)
-    gradient = _divided_by_sizes(gradient, each_axis)
-    for bins in each_axis:
-        gradient = bins.transposed(shape[bins.axis]).sums(gradient)
+    """The bins that hold an element are a bin of the pooling that goes the other way."""
+    gradient = _divided_by_sizes(gradient, _adaptive_bins(shape, sizes))
+    for bins in _adaptive_bins(gradient.shape, {axis: shape[axis] for axis in sizes}):
+        gradient = bins.sums(gradient)
     return gradient
 
 
-def _adaptive_bins(shape: Shape, sizes: Sizes) -> list[Bins]:
-    return [Bins.adaptive(axis, shape[axis], size) for axis, size in sizes.items()]
+def _adaptive_bins(shape: Shape, sizes: Sizes) -> list[Bins | SymbolicBins]:
+    return [
+        (Bins if are_static(shape[axis], size) else SymbolicBins).adaptive(axis, shape[axis], size)
+        for axis, size in sizes.items()
+    ]
 
 
-def _divided_by_sizes(x: Tensor, each_axis: Iterable[Bins]) -> Tensor:
-    first, *rest = (table(stops - starts, x, axis) for axis, starts, stops in each_axis)
+def _divided_by_sizes(x: Tensor, each_axis: Iterable[Bins | SymbolicBins]) -> Tensor:
+    first, *rest = (table(bins.stops - bins.starts, x, bins.axis) for bins in each_axis)
     return x / math.prod(rest, start=first)

@@ -1,27 +1,42 @@
 """Resizing along one axis at a time, by a filter, and its gradient."""
 
+import math
 from collections.abc import Callable
-from typing import NamedTuple
+from fractions import Fraction
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from terrazzo.nn.bins import Bins, Numbers, table
-from terrazzo.tensor import Tensor
+from terrazzo import ir
+from terrazzo.nn.bins import Bins, Numbers, SymbolicBins, table
+from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import greatest, least
+from terrazzo.tensor import Size, Tensor, are_static, iota, reduce_sum, scalar, where, working_type
+
+# A number, or a numerator and a denominator. Over a denominator of 0, it counts as 0.
+Ratio = float | tuple[Size, Size]
 
 
 class Filter(NamedTuple):
     radius: int
-    weight: Callable[[Numbers], Numbers]  # For each distance within the radius.
+    weight: Callable[[Any], Any]  # For an array or a tensor of distances within the radius.
 
 
-def _cubic(x: Numbers) -> Numbers:
+def _cubic(x: Any) -> Any:
     """Keys's, with a = -1/2."""
-    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2)
+    near, far = (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * x) * x - 4) * x + 2
+    return where(x < 1, near, far) if isinstance(x, Tensor) else np.where(x < 1, near, far)
+
+
+def _sinc(x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return np.sinc(x)
+    return where(x == 0, 1, (x * math.pi).sin() / (x * math.pi))
 
 
 LINEAR = Filter(1, lambda x: 1 - x)
 CUBIC = Filter(2, _cubic)
-LANCZOS = Filter(3, lambda x: np.sinc(x) * np.sinc(x / 3))
+LANCZOS = Filter(3, lambda x: _sinc(x) * _sinc(x / 3))
 
 
 class Resize(NamedTuple):
@@ -32,12 +47,41 @@ class Resize(NamedTuple):
     """
 
     axis: int
+    old_size: Size
+    new_size: Size
+    filter: Filter
+    step: Ratio
+    shift: Ratio = 0
+    antialias: bool = False  # Whether the filter stretches with a step above 1.
+
+    def apply(self, x: Tensor) -> Tensor:
+        return self._weighting(x).apply(x)
+
+    def gradient(self, gradient: Tensor) -> Tensor:
+        return self._weighting(gradient).gradient(gradient)
+
+    def _weighting(self, x: Tensor) -> "_Static | _Symbolic":
+        parts = [size for r in (self.step, self.shift) if isinstance(r, tuple) for size in r]
+        if are_static(self.old_size, self.new_size, *parts):
+            return _Static(*self[:4], _quotient(self.step), _quotient(self.shift), self.antialias)
+        return _Symbolic(self, working_type(x.element))
+
+
+def _quotient(ratio: Ratio) -> float:
+    numerator, denominator = ratio if isinstance(ratio, tuple) else (ratio, 1)
+    return numerator / denominator if denominator else 0
+
+
+class _Static(NamedTuple):
+    """A `Resize` whose weights are constants."""
+
+    axis: int
     old_size: int
     new_size: int
     filter: Filter
     step: float
-    shift: float = 0
-    antialias: bool = False  # Whether the filter stretches with a step above 1.
+    shift: float
+    antialias: bool
 
     def apply(self, x: Tensor) -> Tensor:
         bins = self._bins()
@@ -71,3 +115,61 @@ class Resize(NamedTuple):
         weights = self._weights(np.arange(self.new_size)[:, None], bins.places)
         totals: Numbers = weights.sum(1, where=bins.places < bins.stops[:, None])
         return totals
+
+
+class _Symbolic:
+    """A `Resize` whose weights the program works out."""
+
+    def __init__(self, resize: Resize, element: ir.Type) -> None:
+        self._resize, self._element = resize, element
+        self._step, self._shift = self._number(resize.step), self._number(resize.shift)
+        self._stretch = self._step.maximum(1) if resize.antialias else self._step.like(1)
+        self._reach = self._stretch * resize.filter.radius
+        # A fraction as close as this changes the count of a filter's taps by less than 1.
+        step = resize.step
+        if not isinstance(step, tuple):
+            step = Fraction(step).limit_denominator(1 << 20).as_integer_ratio()
+        step = self._old_unit, self._new_unit = step[0] * least(step[1], 1), greatest(step[1], 1)
+        self._span = 2 * resize.filter.radius * (greatest(*step) if resize.antialias else step[1])
+
+    def apply(self, x: Tensor) -> Tensor:
+        bins, weights = self._sources()
+        sums = bins.weighted_sums(x, weights)
+        return sums / table(reduce_sum(weights, [1]), sums, bins.axis)
+
+    def gradient(self, gradient: Tensor) -> Tensor:
+        axis, old_size, new_size = self._resize[:3]
+        old = iota([old_size], 0, self._element)
+        edges = (old + 0.5 - self._shift + side for side in (-self._reach, self._reach))
+        first, last = (edge / self._step - 0.5 for edge in edges)
+        readers = self._bins(first, last + 1, new_size, self._old_unit)
+        weights = self._weights(readers.places, old.expand_dims(1))
+        totals = table(reduce_sum(self._sources()[1], [1]), gradient, axis)
+        return readers.weighted_sums(gradient / totals, weights)
+
+    def _number(self, ratio: Ratio) -> Tensor:
+        if not isinstance(ratio, tuple):
+            return scalar(ratio, self._element)
+        numerator, denominator = (scalar(size, self._element) for size in ratio)
+        return where(denominator == 0, 0, numerator / denominator)
+
+    def _centres(self, new: Tensor) -> Tensor:
+        return (new.to(self._element) + 0.5) * self._step + self._shift
+
+    def _sources(self) -> tuple[SymbolicBins, Tensor]:
+        """The old pixels that each new one reads, and their weights."""
+        new = iota([self._resize.new_size], 0)
+        edges = [self._centres(new) + 0.5 + side for side in (-self._reach, self._reach)]
+        bins = self._bins(edges[0], edges[1], self._resize.old_size, self._new_unit)
+        return bins, where(bins.is_inside, self._weights(new.expand_dims(1), bins.places), 0)
+
+    def _bins(self, low: Tensor, high: Tensor, length: Size, unit: Size) -> SymbolicBins:
+        """The filter covers `span / unit` of the pixels, and rounding adds up to two."""
+        starts, stops = (edge.to(ir.i32).maximum(0).minimum(length) for edge in (low, high))
+        width = least(ceil_div(self._span, greatest(unit, 1)) + 2, length)
+        return SymbolicBins(self._resize.axis, starts, stops, width if unit != 0 else length)
+
+    def _weights(self, new: Tensor, old: Tensor) -> Tensor:
+        distances = abs(old.to(self._element) + 0.5 - self._centres(new)) / self._stretch
+        filter = self._resize.filter
+        return where(distances < filter.radius, filter.weight(distances), 0)

@@ -8,6 +8,7 @@ from terrazzo.tensor.control import Body, body_of, cond, for_loop, function, reg
 from terrazzo.tensor.core import (
     Operand,
     Tensor,
+    bit_length,
     constant,
     copysign,
     full,
@@ -26,6 +27,7 @@ from terrazzo.tensor.indexing import (
     dynamic_index,
     dynamic_slice,
     gather,
+    nonempty,
     scatter,
     stack,
     take,
@@ -51,6 +53,7 @@ from terrazzo.tensor.rules import expands
 from terrazzo.tensor.sizes import (
     Shape,
     Window,
+    are_static,
     broadcast_shapes,
     dilated,
     index_type,

@@ -47,7 +47,10 @@ def cond(condition: Tensor, if_true: Body, if_false: Body) -> list[Tensor]:
 
 
 def for_loop(
-    count: Size, step: Body, initial: Sequence[Tensor], goes_on: Callable[..., Tensor] | None = None
+    count: Size | Tensor,
+    step: Body,
+    initial: Sequence[Tensor],
+    goes_on: Callable[..., Tensor] | None = None,
 ) -> list[Tensor]:
     """A counted loop, which `goes_on` may end early. `step` takes the counter first."""
 
@@ -58,7 +61,8 @@ def for_loop(
         following = zip(step(counter, *carried), carried, strict=True)
         return [counter + 1, *(new.assume_shape(old.shape) for new, old in following)]
 
-    inputs = unwrap([scalar(0, index_type(count)), *initial])
+    integer = count.element if isinstance(count, Tensor) else index_type(count)
+    inputs = unwrap([scalar(0, integer), *initial])
     types = ir.types_of(inputs)
     loop = hlo.While(inputs, types, region(types, is_unfinished), region(types, counted_step))
     return wrap(loop.outputs[1:])

@@ -16,7 +16,7 @@ from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import bit_width, sizes_at
 from terrazzo.dialects.stablehlo.build import splat
 from terrazzo.support.numbers import ceil_div
-from terrazzo.support.sizes import MOST_SIZE, Size, Symbolic, at_most
+from terrazzo.support.sizes import MOST_SIZE, Size, Symbolic, at_most, greatest
 from terrazzo.tensor.elements import real_type, working_type
 from terrazzo.tensor.sizes import Shape, broadcast_shapes, dilated, index_type, replaced
 from terrazzo.tensor.symbols import fresh_symbol, require, require_equal
@@ -276,8 +276,6 @@ def full(shape: Iterable[Size], numbers: ArrayLike, element: ir.Type) -> Tensor:
     type = tensor_type(shape, element)
     if isinstance(numbers, Symbolic):
         return _value_of(numbers, element).broadcast(type.shape)
-    if type.is_symbolic:
-        return full((), numbers, element).broadcast(type.shape)
     with np.errstate(all="ignore"):
         numbers = np.asarray(numbers).astype(ir.dtype_of(element), copy=False)
     return Tensor(splat(type, numbers))
@@ -291,6 +289,14 @@ def _value_of(size: Size, element: ir.Type) -> Tensor:
     else:
         integer = ir.i32 if isinstance(element, ir.IntegerType) else index_type(size)
     return Tensor(sizes.Value(size, tensor_type((), integer)).result).to(element)
+
+
+def bit_length(size: Size) -> Size | Tensor:
+    """How many bits a size has, as a scalar if it is symbolic. A negative one has none."""
+    size = greatest(size, 0)
+    if isinstance(size, Symbolic):
+        return 32 - scalar(size, index_type(size)).apply(hlo.CountLeadingZeros)
+    return size.bit_length()
 
 
 def measured(count: Tensor, bound: Size) -> Size:

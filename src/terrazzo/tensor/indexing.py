@@ -9,11 +9,10 @@ from typing import NamedTuple
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
 from terrazzo.support.sequences import without
-from terrazzo.support.sizes import Size, Symbolic, least
+from terrazzo.support.sizes import Size, at_most, greatest, least
 from terrazzo.tensor.control import Body, scalar_region
 from terrazzo.tensor.core import Tensor, scalar, tensor_type, unwrap
 from terrazzo.tensor.sizes import Shape, replaced
-from terrazzo.tensor.symbols import require
 
 Axes = tuple[int, ...]
 
@@ -33,6 +32,11 @@ def stack(pieces: Sequence[Tensor], axis: int) -> Tensor:
 def unstack(x: Tensor, axis: int) -> list[Tensor]:
     """The slices along an axis of static size, without that axis."""
     return [x.slice(axis, i, i + 1).squeeze(axis) for i in range(x.shape[axis])]
+
+
+def nonempty(x: Tensor, axis: int) -> Tensor:
+    """`x`, or one slice of zeros if the axis is empty, so that there is something to read."""
+    return x.pad({axis: (0, greatest(x.shape[axis], 1) - x.shape[axis])})
 
 
 # --- Slices ---
@@ -109,12 +113,13 @@ class Selection(NamedTuple):
 
 
 def gather(x: Tensor, places: Selection) -> Tensor:
+    """What it reads from an empty axis is 0."""
     dropped, numbers = places.axes + places.batch, hlo.GatherDimensionNumbers(*places.numbers)
     x, type = places.aligned(x), tensor_type(places.shape_in(x), x.element)
-    sizes = [least(size, 1) if axis in dropped else size for axis, size in enumerate(x.shape)]
     for axis in places.axes:
-        if isinstance(x.shape[axis], Symbolic):
-            require(x.shape[axis] - least(*type.shape, 1), "cannot index an axis of size 0")
+        if not any(at_most(least(size, 1), x.shape[axis]) for size in (1, *type.shape)):
+            x = nonempty(x, axis)
+    sizes = [least(size, 1) if axis in dropped else size for axis, size in enumerate(x.shape)]
     return Tensor(hlo.Gather(x.value, places.indices.value, numbers, sizes, type).result)
 
 

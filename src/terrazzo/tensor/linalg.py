@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import sizes_at
 from terrazzo.support.sequences import without
-from terrazzo.support.sizes import Size, Symbolic
+from terrazzo.support.sizes import Size
 from terrazzo.tensor.core import Tensor, iota, tensor_type
 from terrazzo.tensor.indexing import Selection, gather, stack
-from terrazzo.tensor.sizes import broadcast_shapes
+from terrazzo.tensor.sizes import are_static, broadcast_shapes
 
 AxisPairs = Sequence[tuple[int, int]]  # An axis of the left operand, and one of the right.
 
@@ -37,7 +37,7 @@ def matmul(
 def diagonal(x: Tensor, length: Size, offset: int = 0) -> Tensor:
     """The first elements of each matrix's diagonal, or of one so far above it."""
     *batch, rows, columns = x.shape
-    if isinstance(rows * columns * length, Symbolic):
+    if not are_static(rows, columns, length):
         places = iota([length], 0)
         indices = stack([places + max(-offset, 0), places + max(offset, 0)], 1)
         return gather(

@@ -11,6 +11,10 @@ Shape: TypeAlias = tuple[Size, ...]
 T = TypeVar("T")
 
 
+def are_static(*sizes: Size) -> bool:
+    return Symbolic not in map(type, sizes)
+
+
 def replaced(items: Sequence[T], axis: int, *new: T) -> tuple[T, ...]:
     """The items, with any number of others in place of one."""
     return (*items[:axis], *new, *items[axis + 1 :])

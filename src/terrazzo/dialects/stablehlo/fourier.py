@@ -18,7 +18,7 @@ class Fft(Checked, name="stablehlo.fft", traits=(Trait.PURE,)):
 
     operand = Operand(tensor_of(INEXACT))
     fft_type = Attr(enumeration("fft_type", "FFT", "IFFT", "RFFT", "IRFFT"))
-    fft_length = Attr(kinds.I64_ARRAY)
+    fft_length = Attr(kinds.SIZES)
     result = Result(tensor_of(INEXACT))
     syntax = """$operand `,` `type` `=` $fft_type `,` `length` `=` $fft_length attr-dict
         `:` functional-type(operands, results)"""
