@@ -4,7 +4,7 @@ from terrazzo import nn
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
 from terrazzo.rewrite import RuleSet
-from terrazzo.tensor import Tensor, expands, reduce_sum
+from terrazzo.tensor import Tensor, count_along, expands, reduce_sum
 
 RULES = RuleSet()
 
@@ -35,7 +35,7 @@ def expand_batch_norm_training(root: hlo.BatchNorm, *operands: Tensor) -> list[T
 @expands(RULES, hlo.BatchNormGrad)
 def expand_batch_norm_grad(root: hlo.BatchNorm, *operands: Tensor) -> list[Tensor]:
     x, scale, mean, variance, gradient = (operand.widen() for operand in operands)
-    centred, count = x - _per_feature(root, mean), x.size // mean.size
+    centred, count = x - _per_feature(root, mean), count_along(x, _batch_axes(root))
     total, moment = (reduce_sum(y, _batch_axes(root)) for y in (gradient, gradient * centred))
     variance += root.epsilon
     slope = moment / count / variance

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo.base import other_dimensions
+from terrazzo.dialects.stablehlo.base import other_dimensions, sizes_at
 from terrazzo.lowering.decompose.regions import vectorized
 from terrazzo.rewrite import RuleSet
-from terrazzo.tensor import Tensor, dynamic_index, expands, for_loop, iota, where, wrap
+from terrazzo.tensor import Tensor, dynamic_index, expands, for_loop, iota, nonempty, where, wrap
 
 RULES = RuleSet()
 
@@ -26,7 +26,7 @@ def reduce_in_loop(root: hlo.Reduce, first: Tensor, *_: Tensor) -> list[Tensor] 
         return None
     shape = root.outputs[0].shaped.shape
     order = (*sorted(root.dimensions), *other_dimensions(first.rank, root.dimensions))
-    length = first.size // math.prod(shape)
+    length = math.prod(sizes_at(first.shape, root.dimensions))
     inputs = [x.transpose(order).reshape((length, *shape)) for x in wrap(root.inputs)]
 
     def step(counter: Tensor, *totals: Tensor) -> list[Tensor]:
@@ -73,8 +73,8 @@ def scatter_in_loop(root: hlo.Scatter, first: Tensor, *_: Tensor) -> list[Tensor
         pairs = zip(outputs, totals, strict=True)
         return [tensor.update_slice(x, 0, target, total.flatten()) for x, total in pairs]
 
-    outputs = for_loop(targets.size, step, [x.flatten() for x in wrap(root.inputs)])
-    return [x.reshape(first.shape) for x in outputs]
+    outputs = for_loop(targets.size, step, [nonempty(x.flatten(), 0) for x in wrap(root.inputs)])
+    return [x.slice(0, 0, first.size).reshape(first.shape) for x in outputs]
 
 
 def _targets(op: hlo.Scatter) -> Tensor:

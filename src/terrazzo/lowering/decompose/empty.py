@@ -1,4 +1,4 @@
-"""Rules that take empty tensors out of a program."""
+"""Rules that take empty tensors out of a program. One that only may be empty stays."""
 
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
@@ -19,12 +19,19 @@ def _zeros_like(value: Value) -> Value:
     return Tensor(value).like(0).value
 
 
+def _is_constant(op: ir.Operation) -> bool:
+    """One of symbolic size is a broadcast."""
+    if isinstance(op, hlo.BroadcastInDim) and op.result.shaped.is_symbolic:
+        return op.operand.shaped.rank == 0
+    return isinstance(op, hlo.Constant)
+
+
 _EMPTY = m.any().where(_is_empty)
 
 
 @RULES.rule(m.op(Checked))
 def fold_empty_results(root: ir.Operation) -> list[Value] | None:
-    if isinstance(root, hlo.Constant) or not root.results or not all(map(_is_empty, root.results)):
+    if not root.results or not all(map(_is_empty, root.results)) or _is_constant(root):
         return None
     return list(map(_zeros_like, root.results)) if ir.is_pure(root) else None
 

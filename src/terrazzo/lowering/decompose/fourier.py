@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 
 from terrazzo import tensor
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.lowering.decompose.chirps import chirp_transform
 from terrazzo.rewrite import RuleSet
-from terrazzo.tensor import Tensor, expands, where
+from terrazzo.support.sizes import is_below
+from terrazzo.tensor import Tensor, are_static, expands, nonempty, where
 
 RULES = RuleSet()
 
@@ -32,7 +34,7 @@ Numbers = NDArray[np.complex128]
 
 @expands(RULES, hlo.Fft)
 def fft_to_products(root: hlo.Fft, x: Tensor) -> Tensor:
-    if max(root.fft_length) > LONGEST_AXIS:
+    if any(is_below(LONGEST_AXIS, length) for length in root.fft_length):
         raise root.error(f"cannot transform an axis of more than {LONGEST_AXIS:,} elements")
     sign = 1 if root.fft_type.startswith("I") else -1
     axes = range(x.rank - len(root.fft_length), x.rank)
@@ -44,7 +46,7 @@ def fft_to_products(root: hlo.Fft, x: Tensor) -> Tensor:
         return _along(whole, axes[-1], sign, count=1)[0]
     for axis in reversed(axes):
         kept = root.result.shaped.shape[axis]
-        parts = [part.slice(axis, 0, kept) for part in _along(parts, axis, sign)]
+        parts = [nonempty(part, axis).slice(axis, 0, kept) for part in _along(parts, axis, sign)]
     return parts[0].apply(hlo.Complex, parts[1])
 
 
@@ -59,6 +61,11 @@ def _along(parts: list[Tensor], axis: int, sign: int, count: int = 2) -> list[Te
     """The first `count` parts of the transform along one axis."""
     shape = parts[0].shape
     length, flat = shape[axis], (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+    if not are_static(length):
+        whole = parts[0].apply(hlo.Complex, parts[1] if parts[1:] else 0).reshape(flat)
+        spectrum = chirp_transform(whole, sign).reshape(shape)
+        parts = [spectrum.real(), spectrum.imag()][:count]
+        return [part / length for part in parts] if sign > 0 else parts
     signal = tensor.stack([part.reshape(flat) for part in parts], 1)
     transform = _stockham if max(_primes(length), default=1) <= LARGEST_RADIX else _bluestein
     spectrum = transform(signal, sign, 1 / length if sign > 0 else 1, count)

@@ -6,6 +6,7 @@ from terrazzo import tensor
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
 from terrazzo.rewrite import RuleSet
+from terrazzo.support.sizes import at_most, greatest
 from terrazzo.tensor import Tensor, Window, body_of, expands, where
 
 RULES = RuleSet()
@@ -24,7 +25,7 @@ def select_then_scatter(
     axes, coordinates = tuple(moving), _selected(x, init, moving, body_of(root.select))
     indices = tensor.stack(coordinates, x.rank) if axes[1:] else coordinates[0]
     places = tensor.Selection(indices, axes, other_dimensions(x.rank, axes))
-    are_disjoint = all(window.size <= window.stride for window in windows)
+    are_disjoint = all(at_most(window.size, window.stride) for window in windows)
     return tensor.scatter(initial, places, source, combine, is_unique=are_disjoint)
 
 
@@ -32,7 +33,7 @@ def _selected(
     x: Tensor, init: Tensor, windows: Mapping[int, Window], select: tensor.Body
 ) -> list[Tensor]:
     """The coordinates of each window's choice. They are -1 in padding, which a scatter drops."""
-    integer = tensor.index_type(max(x.shape))
+    integer = tensor.index_type(greatest(*x.shape))
     inputs = [x, *(tensor.iota(x.shape, axis, integer) for axis in windows)]
 
     def choose(*scalars: Tensor) -> list[Tensor]:

@@ -12,7 +12,20 @@ from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import bit_width
 from terrazzo.rewrite import RuleSet
 from terrazzo.support.numbers import ceil_div
-from terrazzo.tensor import Shape, Tensor, expands, iota, stack, unsigned_type, unstack, where
+from terrazzo.tensor import (
+    Operand,
+    Shape,
+    Tensor,
+    are_static,
+    expands,
+    full,
+    iota,
+    scalar,
+    stack,
+    unsigned_type,
+    unstack,
+    where,
+)
 
 RULES = RuleSet()
 
@@ -54,12 +67,16 @@ def _pick(words: Sequence[Tensor], place: Tensor) -> Tensor:
     return chosen
 
 
-def threefry_bits(key: Tensor, counter: Tensor, shape: Shape, is_wide: bool) -> tuple[Tensor, int]:
+def threefry_bits(
+    key: Tensor, counter: Tensor, shape: Shape, is_wide: bool
+) -> tuple[Tensor, Operand]:
     """The bits, and how many blocks they take.
 
     The two words of a block are neighbours along the first even axis, or else along the longest.
     """
     sizes = shape or (1,)
+    if not are_static(*sizes):
+        return _symbolic_threefry_bits(key, counter, sizes, is_wide)
     axis = next((a for a, size in enumerate(sizes) if size % 2 == 0), sizes.index(max(sizes)))
     outer, length, inner = shape = (
         math.prod(sizes[:axis]),
@@ -71,6 +88,29 @@ def threefry_bits(key: Tensor, counter: Tensor, shape: Shape, is_wide: bool) -> 
     key, counter = key.broadcast(shape), counter.broadcast(shape)
     words = _threefry(_halves(key), _halves(counter + (before * blocks + block) * inner + after))
     return _joined(*words) if is_wide else _pick(words, place), outer * blocks * inner
+
+
+def _symbolic_threefry_bits(
+    key: Tensor, counter: Tensor, shape: Shape, is_wide: bool
+) -> tuple[Tensor, Tensor]:
+    sizes, block, word = [scalar(size, U64) for size in shape], full(shape, 0, U64), scalar(0, U64)
+    used, paired = scalar(1, U64), scalar(-1) if is_wide else _paired_axis(sizes)
+    for axis, size in enumerate(sizes):
+        is_paired, place = (paired == axis).to(U64), iota(shape, axis, U64)
+        blocks = size + is_paired >> is_paired
+        block, word = block * blocks + (place >> is_paired), word | place & is_paired
+        used *= blocks
+    words = _threefry(_halves(key.broadcast(shape)), _halves(counter + block))
+    return _joined(*words) if is_wide else _pick(words, word), used
+
+
+def _paired_axis(sizes: Sequence[Tensor]) -> Tensor:
+    chosen, longest = scalar(0), sizes[0]
+    for axis, size in enumerate(sizes):
+        chosen, longest = where(size > longest, axis, chosen), longest.maximum(size)
+    for axis, size in reversed(list(enumerate(sizes))):
+        chosen = where(size & 1 == 0, axis, chosen)
+    return chosen
 
 
 def _threefry(key: Sequence[Tensor], counter: Sequence[Tensor]) -> list[Tensor]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from terrazzo import ir, tensor
+from terrazzo.dialects import sizes
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.ir import Value
 from terrazzo.tensor import Shape, Tensor
@@ -13,7 +14,7 @@ _IDLE = hlo.BroadcastInDim, hlo.Reshape
 
 def is_elementwise(block: ir.Block) -> bool:
     return all(
-        isinstance(op, (hlo.Elementwise, hlo.Constant, *_IDLE))
+        isinstance(op, (hlo.Elementwise, hlo.Constant, sizes.Value, *_IDLE))
         and not any(value.shaped.rank for value in (*op.operands, *op.results))
         for op in block
         if op is not block.last
@@ -37,6 +38,8 @@ def evaluate(
         [result], operands = op.results, list(map(whole, op.operands))
         if isinstance(op, hlo.Constant):
             known[result] = tensor.full(shape, op.value.array, result.shaped.element)
+        elif isinstance(op, sizes.Value):
+            known[result] = tensor.full(shape, op.size, result.shaped.element)
         elif isinstance(op, _IDLE):
             known[result] = operands[0]
         else:

@@ -8,7 +8,8 @@ from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.decompose.regions import vectorized
 from terrazzo.rewrite import RuleSet
 from terrazzo.support.numbers import ceil_div
-from terrazzo.tensor import Tensor, expands, replaced, wrap
+from terrazzo.support.sizes import at_most
+from terrazzo.tensor import Tensor, are_static, expands, replaced, wrap
 
 RULES = RuleSet()
 
@@ -37,8 +38,12 @@ def scan_in_blocks(root: hlo.ReduceWindow, first: Tensor, *_: Tensor) -> list[Te
         whole = extended(wrap(root.inputs), blocks * BLOCK - length, at_start=False)
         return [x.reshape(replaced(first.shape, axis, blocks, BLOCK)) for x in whole]
 
-    sums = reducer.reduce(in_blocks(count - 1), [axis + 1])
-    carries = extended(reducer.scan(sums, axis, is_reverse), 1, at_start=True)
+    if are_static(length):
+        sums = reducer.reduce(in_blocks(count - 1), [axis + 1])
+        carries = extended(reducer.scan(sums, axis, is_reverse), 1, at_start=True)
+    else:
+        sums = extended(reducer.reduce(in_blocks(count), [axis + 1]), 1, at_start=True)
+        carries = _scan_by_doubling(root, extended(sums, -1, at_start=False), axis, is_reverse)
     within = reducer.scan(in_blocks(count), axis + 1, is_reverse)
     carries = [carry.expand_dims(axis + 1).broadcast(within[0].shape) for carry in carries]
     totals = vectorized(root.body, *(within + carries if is_reverse else carries + within))
@@ -46,16 +51,36 @@ def scan_in_blocks(root: hlo.ReduceWindow, first: Tensor, *_: Tensor) -> list[Te
     return extended(totals, length - count * BLOCK, at_start=False)
 
 
+def _scan_by_doubling(
+    op: hlo.ReduceWindow, inputs: Sequence[Tensor], axis: int, is_reverse: bool
+) -> list[Tensor]:
+    """Hillis and Steele's scan. Blocks of blocks would need a level for each possible length."""
+    length = inputs[0].shape[axis]
+    padding = {axis: (0, length) if is_reverse else (length, 0)}
+
+    def step(power: Tensor, *totals: Tensor) -> list[Tensor]:
+        distance = power.like(1) << power
+        start = distance if is_reverse else length - distance
+        padded = (
+            x.pad(padding, init) for x, init in zip(totals, wrap(op.init_values), strict=True)
+        )
+        earlier = tuple(tensor.dynamic_slice(x, axis, start, length) for x in padded)
+        return vectorized(op.body, *(totals + earlier if is_reverse else earlier + totals))
+
+    return tensor.for_loop(tensor.bit_length(length - 1), step, inputs)
+
+
 def _running_axis(op: hlo.ReduceWindow) -> int | None:
     """The axis along which each window reaches from its own element to one end, if there is one."""
     shape, window = op.inputs[0].shaped.shape, op.window_dimensions
-    axes = [axis for axis, size in enumerate(window) if size > 1 or any(op.padding[axis])]
+    axes = [axis for axis, size in enumerate(window) if size != 1 or any(op.padding[axis])]
     if len(axes) != 1 or {*op.window_strides, *op.base_dilations, *op.window_dilations} != {1}:
         return None
     [axis] = axes
     reach = window[axis] - 1
-    is_running = window[axis] >= shape[axis] and op.padding[axis] in ((reach, 0), (0, reach))
-    return axis if is_running and shape[axis] > 2 * BLOCK else None
+    is_running = at_most(shape[axis], window[axis]) and op.padding[axis] in ((reach, 0), (0, reach))
+    is_short = are_static(shape[axis], reach) and shape[axis] <= 2 * BLOCK
+    return axis if is_running and not is_short else None
 
 
 def _counts_its_init(op: hlo.ReduceWindow) -> bool:

@@ -7,7 +7,8 @@ from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import bit_width, other_dimensions, sizes_at
 from terrazzo.lowering.decompose.types import narrow_accumulation
 from terrazzo.rewrite import RuleSet
-from terrazzo.tensor import Selection, Tensor, expands, full, index_type, where
+from terrazzo.support.sizes import greatest, typical
+from terrazzo.tensor import Selection, Tensor, are_static, expands, full, index_type, where
 
 RULES = RuleSet()
 
@@ -23,10 +24,15 @@ def drop_partial_windows(op: hlo.Scatter) -> None:
     last = [shape[axis] - op.window_shape[axis] for axis in numbers.scatter_dims_to_operand_dims]
     with ir.before(op):
         starts = Tensor(op.scatter_indices)
-        starts = starts.to(max(starts.element, index_type(max(shape)), key=bit_width))
+        beyond = greatest(*shape)
+        starts = starts.to(max(starts.element, index_type(beyond), key=bit_width))
         along = [numbers.index_vector_dim] if numbers.index_vector_dim < starts.rank else []
-        limits = full([len(last)] * len(along), last, starts.element).broadcast(starts.shape, along)
-        moved = where((starts < 0) | (starts > limits), max(shape), starts)
+        if are_static(*last):
+            limits = full([len(last)] * len(along), last, starts.element)
+        else:
+            limits = tensor.stack([tensor.scalar(size, starts.element) for size in last], 0)
+        limits = limits.reshape([len(last)] * len(along)).broadcast(starts.shape, along)
+        moved = where((starts < 0) | (starts > limits), beyond, starts)
         op.operands = *op.inputs, moved.value, *op.updates
 
 
@@ -41,7 +47,7 @@ def accumulate_few_slices_in_f32(root: hlo.Scatter, x: Tensor, *_: Tensor) -> Te
         return None
     places, updates = _as_slices(root)
     count = updates.shape[0]
-    if max(count * count, updates.size * SPARSITY) > x.size:
+    if not are_static(count) or max(count**2, typical(updates.size) * SPARSITY) > typical(x.size):
         return None
     vectors = places.indices.reshape((count, len(places.axes)))
     is_same = tensor.reduce(vectors.expand_dims(0) == vectors.expand_dims(1), [2], hlo.And)

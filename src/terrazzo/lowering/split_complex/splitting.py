@@ -6,6 +6,8 @@ parts. At the end nothing uses those ops.
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from terrazzo import ir, tensor
 from terrazzo.dialects import func
 from terrazzo.dialects import stablehlo as hlo
@@ -113,8 +115,8 @@ def _separate_arguments(body: ir.Block, in_words: bool) -> None:
 
 @RULES.rule(m.op(hlo.Constant))
 def split_constant(root: hlo.Constant) -> ir.Value:
-    numbers, type = root.value.array, _part_type(root.result)
-    numbers = numbers[(slice(1),) * type.rank] if root.value.is_splat else numbers
+    value, type = root.value, _part_type(root.result)
+    numbers = np.frombuffer(value.data, ir.dtype_of(value.type.element))
     return _joined(
         [tensor.full(type.shape, x, type.element).value for x in (numbers.real, numbers.imag)]
     )

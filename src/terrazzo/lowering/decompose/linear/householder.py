@@ -4,12 +4,13 @@ from terrazzo import tensor
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.decompose.linear import matrices as mx
 from terrazzo.lowering.decompose.linear.matrices import COLUMNS, ROWS
+from terrazzo.support.sizes import least
 from terrazzo.tensor import Tensor, dynamic_slice, for_loop, iota, where
 
 
 def factor(a: Tensor) -> list[Tensor]:
     """What `lapack.Geqrf` describes. The weights are a row."""
-    count = min(a.shape[1:])
+    count = least(*a.shape[1:])
     return for_loop(count, _clear_column, [a, tensor.full((a.shape[0], 1, count), 0, a.element)])
 
 

@@ -14,7 +14,8 @@ from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.decompose.linear import householder
 from terrazzo.lowering.decompose.linear import matrices as mx
 from terrazzo.lowering.decompose.linear.matrices import COLUMNS, ROWS
-from terrazzo.tensor import Tensor, for_loop, iota, take, where
+from terrazzo.support.sizes import least, typical
+from terrazzo.tensor import Operand, Size, Tensor, are_static, for_loop, iota, take, where
 
 # About ten are usual. A matrix that needs more has failed.
 MOST_SWEEPS = 100
@@ -24,7 +25,7 @@ class _Rotations:
     """Those that make each pair's 2 x 2 Hermitian matrix diagonal. Its entries come as columns."""
 
     def __init__(
-        self, partners: Tensor, diagonal: Tensor, coupling: Tensor, roundings: float
+        self, partners: Tensor, diagonal: Tensor, coupling: Tensor, roundings: Operand
     ) -> None:
         self._partners, other = partners, take(diagonal, ROWS, partners)
         row, partner = iota(diagonal.shape, ROWS), partners.broadcast(diagonal.shape, [ROWS])
@@ -71,21 +72,30 @@ def _rotate_both_sides(partners: Tensor, a: Tensor) -> tuple[Tensor, _Rotations]
 
 
 def singular_triples(a: Tensor, is_full: bool) -> list[Tensor]:
-    """The singular values, U, V* and a status."""
-    if a.shape[ROWS] < a.shape[COLUMNS]:
+    """The singular values, U, V* and a status. It is quicker on a tall matrix than a wide one."""
+    if typical(a.shape[ROWS]) < typical(a.shape[COLUMNS]):
         values, left, right, status = singular_triples(mx.adjoint(a), is_full)
         return [values, mx.adjoint(right), mx.adjoint(left), status]
     rows, right, scale, status = _sweep(mx.adjoint(a), _rotate_rows)
     values, rows, right = _sorted(mx.squared_norms(rows, COLUMNS).sqrt(), "GT", [rows, right])
-    left = _orthonormal(mx.adjoint(rows), a.shape[ROWS if is_full else COLUMNS])
+    count = least(*a.shape[1:])
+    values, rows = values.slice(ROWS, 0, count), rows.slice(ROWS, 0, count)
+    right = right if is_full else right.slice(ROWS, 0, count)
+    left = _orthonormal(mx.adjoint(rows), a.shape[ROWS] if is_full else count)
     return [values * scale, left, right, status]
 
 
 def _rotate_rows(partners: Tensor, x: Tensor) -> tuple[Tensor, _Rotations]:
     squares = mx.squared_norms(x, COLUMNS)
     coupling = tensor.reduce_sum(x * take(x, ROWS, partners).conj(), [COLUMNS], keepdims=True)
-    rotate = _Rotations(partners, squares, coupling, 2 + math.log2(x.shape[COLUMNS]))
+    length = x.shape[COLUMNS]
+    depth = math.log2(length) if are_static(length) else _log2(length, squares.element)
+    rotate = _Rotations(partners, squares, coupling, 2 + depth)
     return rotate(x), rotate
+
+
+def _log2(size: Size, element: ir.Type) -> Tensor:
+    return tensor.scalar(size, element).log() / math.log(2)
 
 
 def _orthonormal(x: Tensor, columns: int) -> Tensor:

@@ -3,12 +3,13 @@
 from terrazzo import ir, tensor
 from terrazzo.lowering.decompose.linear import matrices as mx
 from terrazzo.lowering.decompose.linear.matrices import COLUMNS, ROWS
+from terrazzo.support.sizes import least
 from terrazzo.tensor import Tensor, dynamic_slice, iota, where
 
 
 def factor(a: Tensor) -> list[Tensor]:
     """What `lapack.Getrf` describes."""
-    count = min(a.shape[1:])
+    count = least(*a.shape[1:])
     swaps = tensor.full((a.shape[0], count, 1), 0, ir.i32)
     a, swaps = tensor.for_loop(count, _eliminate, [a, swaps])
     return [a, swaps + 1, mx.status(mx.diagonal(a) == 0)]

@@ -4,6 +4,7 @@ import math
 
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.support.sizes import least
 from terrazzo.tensor import Size, Tensor, iota, where
 
 # The axes along which rows and columns are counted.
@@ -39,7 +40,7 @@ def adjoint(x: Tensor) -> Tensor:
 
 def diagonal(x: Tensor) -> Tensor:
     """As a column."""
-    return tensor.diagonal(x, min(x.shape[1:])).expand_dims(COLUMNS)
+    return tensor.diagonal(x, least(*x.shape[1:])).expand_dims(COLUMNS)
 
 
 def divide_by_real(x: Tensor, divisor: Tensor) -> Tensor:

@@ -11,7 +11,9 @@ from terrazzo.lowering.decompose.linear import matrices as mx
 from terrazzo.lowering.decompose.linear.matrices import COLUMNS, ROWS
 from terrazzo.rewrite import RuleSet
 from terrazzo.tensor import (
+    Size,
     Tensor,
+    are_static,
     concatenate,
     dynamic_slice,
     expands,
@@ -69,8 +71,10 @@ def _quarters(x: Tensor) -> list[Tensor]:
     return [quarter for half in _halves(x, ROWS) for quarter in _halves(half, COLUMNS)]
 
 
-def _block_rows(a: Tensor) -> int:
-    return max(BLOCK_ROWS, math.ceil(a.shape[ROWS] / MOST_BLOCKS))
+def _block_rows(a: Tensor) -> Size:
+    """A matrix of symbolic size is one block."""
+    rows = a.shape[ROWS]
+    return max(BLOCK_ROWS, math.ceil(rows / MOST_BLOCKS)) if are_static(rows) else rows
 
 
 # --- Substitution ---

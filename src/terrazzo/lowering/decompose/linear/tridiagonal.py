@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from terrazzo import tensor
 from terrazzo.lowering.decompose.linear import matrices as mx
 from terrazzo.lowering.decompose.linear.matrices import COLUMNS, ROWS
-from terrazzo.tensor import Tensor, dynamic_slice, for_loop, iota, update_slice, where
+from terrazzo.tensor import Tensor, dynamic_slice, for_loop, iota, nonempty, update_slice, where
 
 BAND = 3
 
@@ -28,9 +28,9 @@ def solve(diagonals: Sequence[Tensor], b: Tensor) -> list[Tensor]:
         rest = bottom - _coefficient(bottom, 0) / where(pivot == 0, 1, pivot) * top
         return [_without_first(rest), update_slice(done, ROWS, k, top)]
 
-    first = _without_first(equations.slice(ROWS, 0, 1))
+    first = _without_first(nonempty(equations, ROWS).slice(ROWS, 0, 1))
     last, done = first, equations
-    if count > 1:
+    if count != 1:
         last, done = for_loop(count - 1, eliminate, [first, equations.like(0)])
     triangle = where(iota(done.shape, ROWS) == count - 1, last, done)
     return [_substitute(triangle, b.like(0)), mx.status(_coefficient(triangle, 0) == 0)]
@@ -46,7 +46,7 @@ def _substitute(triangle: Tensor, zeros: Tensor) -> Tensor:
         new = (_right_sides(row) - known) / _coefficient(row, 0)
         return [update_slice(x, ROWS, k, new), new, near]
 
-    beyond = zeros.slice(ROWS, 0, 1)
+    beyond = nonempty(zeros, ROWS).slice(ROWS, 0, 1)
     return for_loop(count, step, [zeros, beyond, beyond])[0]
 
 

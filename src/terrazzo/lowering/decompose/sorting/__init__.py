@@ -13,8 +13,9 @@ from terrazzo.dialects.stablehlo.base import bit_width
 from terrazzo.lowering.decompose.sorting.comparators import Comparator, rank_of
 from terrazzo.lowering.decompose.sorting.network import sort_rows
 from terrazzo.rewrite import RuleSet
-from terrazzo.support.numbers import ceil_div
-from terrazzo.tensor import Tensor, expands, iota, reduce, replaced, take_along, where
+from terrazzo.support.numbers import ceil_div, power_of_two
+from terrazzo.support.sizes import greatest, is_below, least, typical
+from terrazzo.tensor import Tensor, expands, iota, reduce, replaced, require, take_along, where
 
 RULES = RuleSet()
 
@@ -51,8 +52,10 @@ def expand_top_k(root: chlo.TopK, x: Tensor) -> list[Tensor]:
 
 def _as_rows(op: ir.Operation, x: Tensor) -> Tensor:
     *batch, length = x.shape
-    if length > LONGEST_ROW:
-        raise op.error(f"cannot sort rows of more than {LONGEST_ROW} elements")
+    fault = f"cannot sort rows of more than {LONGEST_ROW} elements"
+    if is_below(LONGEST_ROW, length):
+        raise op.error(fault)
+    require(LONGEST_ROW - length, fault)
     return x.reshape((math.prod(batch), length))
 
 
@@ -61,7 +64,7 @@ def _used_length(op: hlo.Sort) -> int:
     length = op.inputs[0].shaped.shape[op.axis]
     users = [user for output in op.outputs for user in output.users]
     limits = [u.limit_indices[op.axis] if isinstance(u, hlo.Slice) else length for u in users]
-    return max([1, *limits])
+    return length if length in limits else greatest(least(1, length), *limits)
 
 
 def _by_comparator(inputs: Sequence[Tensor], comparator: Comparator) -> Tensor:
@@ -95,15 +98,15 @@ def _least(inputs: Sequence[Tensor], ranks: Ranks, count: int) -> Tensor:
     two sorts of about sqrt(length * count) elements are enough.
     """
     rows, length = shape = inputs[0].shape
-    size = 1 << math.isqrt(2 * length // count).bit_length() - 1
-    if size < SMALLEST_GROUP or length < SHORTEST_GROUPED_ROW:
+    size = power_of_two(max(math.isqrt(2 * max(typical(length), 0) // max(typical(count), 1)), 1))
+    if size < SMALLEST_GROUP or typical(length) < SHORTEST_GROUPED_ROW:
         return _by_rank(ranks(inputs), iota(shape, 1), count)
     groups, every = ceil_div(length, size), ranks(inputs)
     last = (1 << bit_width(every.element)) - 1
     grouped = every.pad({1: (0, groups * size - length)}, last).reshape((rows, groups, size))
-    chosen = _by_rank(reduce(grouped, [2], hlo.Minimum), iota((rows, groups), 1), count)
-    members = (rows, count, size)
+    members = rows, (kept := least(count, groups)), size
+    chosen = _by_rank(reduce(grouped, [2], hlo.Minimum), iota((rows, groups), 1), kept)
     positions = chosen.broadcast(members, (0, 1)) * size + iota(members, 2)
-    positions = positions.reshape((rows, count * size))
+    positions = positions.reshape((rows, kept * size))
     candidates = ranks([take_along(x, 1, positions) for x in inputs])
     return _by_rank(where(positions >= length, last, candidates), positions, count)

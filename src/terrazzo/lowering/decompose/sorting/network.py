@@ -7,7 +7,8 @@ distance, so a pass reads memory in order, and all the passes are one kernel in 
 from collections.abc import Callable, Iterator, Sequence
 
 from terrazzo import ir, tensor
-from terrazzo.tensor import Tensor, dynamic_slice, where
+from terrazzo.support.sizes import at_most, most, typical
+from terrazzo.tensor import Size, Tensor, dynamic_slice, where
 
 # Whether an item goes before another. An item is one element of each matrix, and no two tie.
 Precedes = Callable[[Sequence[Tensor], Sequence[Tensor]], Tensor]
@@ -18,7 +19,7 @@ SHORT_ROW = 64
 
 def sort_rows(matrices: Sequence[Tensor], precedes: Precedes) -> list[Tensor]:
     rows, length = matrices[0].shape
-    if length >= min(rows, SHORT_ROW):
+    if typical(length) >= min(typical(rows), SHORT_ROW):
         return _sort_along(1, matrices, precedes)
     columns = _sort_along(0, [x.transpose((1, 0)) for x in matrices], precedes)
     return [x.transpose((1, 0)) for x in columns]
@@ -32,14 +33,36 @@ def _passes(length: int) -> Iterator[tuple[int, int, int, int]]:
         yield from ((higher - bit, length - higher + bit, bit, bit) for higher in bits[:count])
 
 
+def _pairs_of_passes(length: Size) -> tuple[Size | Tensor, list[Tensor]]:
+    """How many pairs there are, and tables of the first and of the second of each.
+
+    An odd number ends with a pass too many, which changes nothing in a sorted row.
+    """
+    bits = tensor.bit_length(length - 1)
+    if not isinstance(bits, Tensor):
+        passes = list(_passes(length))
+        passes += passes[-1:] * (len(passes) % 2)
+        return len(passes) // 2, [tensor.constant(passes[first::2], ir.i32) for first in (0, 1)]
+    # `_passes`, with each of its bits as a shift of the highest.
+    most_bits, top = min(most(length).bit_length(), 30), bits.like(1) << bits >> 1
+    shifts = [(count, other) for count in range(most_bits + 1) for other in range(-1, count)]
+    tables = []
+    for first in 0, 1:
+        own, other = (tensor.constant(each, ir.i32) for each in zip(*shifts[first::2], strict=True))
+        bit = (top >> own).maximum(1)
+        distance = where(other < 0, bit, (top >> other.maximum(0)) - bit)
+        tables.append(tensor.stack([distance, length - distance, bit, where(other < 0, 0, bit)], 1))
+    return (bits * (bits + 1) + 2) // 4, tables
+
+
 def _sort_along(axis: int, matrices: Sequence[Tensor], precedes: Precedes) -> list[Tensor]:
-    passes = list(_passes(matrices[0].shape[axis]))
-    if not passes:
+    """A pass cannot work in place, so each iteration has two.
+
+    The second writes to the buffer that the first has read, and nothing is copied.
+    """
+    if at_most(matrices[0].shape[axis], 1):
         return list(matrices)
-    # A pass cannot work in place. With two in each iteration, the second writes to the buffer
-    # that the first has read, and nothing is copied. Repeating the last changes nothing.
-    passes += passes[-1:] * (len(passes) % 2)
-    tables = [tensor.constant(passes[first::2], ir.i32) for first in (0, 1)]
+    count, tables = _pairs_of_passes(matrices[0].shape[axis])
 
     def step(counter: Tensor, *items: Tensor) -> Sequence[Tensor]:
         for table in tables:
@@ -47,7 +70,7 @@ def _sort_along(axis: int, matrices: Sequence[Tensor], precedes: Precedes) -> li
             items = _exchange(axis, items, precedes, *numbers)
         return items
 
-    return tensor.for_loop(len(passes) // 2, step, matrices)
+    return tensor.for_loop(count, step, matrices)
 
 
 def _exchange(
