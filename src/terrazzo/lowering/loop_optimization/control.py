@@ -5,6 +5,7 @@ from collections.abc import Callable
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.ir.building import InsertionPoint
+from terrazzo.support.sizes import at_most
 from terrazzo.tiling.trip_counts import trip_count
 
 CONTROL = hlo.While, hlo.If
@@ -53,9 +54,13 @@ def add_carried(loop: hlo.While, initial: ir.Value) -> ir.Value:
     return loop.body.add_argument(initial.type)
 
 
+def always_iterates(loop: hlo.While) -> bool:
+    return at_most(1, trip_count(loop) or 0)
+
+
 def guard(loop: hlo.While) -> None:
     """Makes sure that what is put just before the loop runs only if the body does."""
-    if trip_count(loop):
+    if always_iterates(loop):
         return
     entered, skipped = ir.Block(), ir.Block()
     with ir.before(loop):

@@ -10,8 +10,9 @@ from terrazzo import ir
 from terrazzo.dialects import scf, tile
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.loop_optimization.control import CONTROL, guard, inputs_of
-from terrazzo.lowering.loop_optimization.reads import is_large, sliced_values
+from terrazzo.lowering.loop_optimization.reads import is_large, sliced_values, typical_size
 from terrazzo.lowering.stablehlo_to_tile.fusion import ROOTS, VIEWS
+from terrazzo.support.sizes import typical
 from terrazzo.tiling.buffers import bytes_of
 from terrazzo.tiling.trip_counts import trip_count
 
@@ -32,10 +33,11 @@ def hoist_invariants(loop: hlo.While) -> None:
     invariant = list(_invariant_ops(loop))
     fused, sliced = _better_fused(invariant), sliced_values(invariant)
     needed: set[ir.Value] = set()
+    times = max(typical(count or 1), 1)
     hoisted = []
     for op in reversed(invariant):
         value = op.results[0]
-        is_little_read = value in sliced and sliced[value] * (count or 1) < value.shaped.size
+        is_little_read = value in sliced and sliced[value] * times < typical_size(value)
         stays = op in fused or (is_little_read and not isinstance(op, ROOTS + CONTROL))
         if not stays or value in needed:
             hoisted.append(op)
@@ -89,11 +91,11 @@ def _better_fused(ops: list[ir.Operation]) -> set[ir.Operation]:
         return (
             0
             if is_splat or isinstance(value.op, hlo.Iota)
-            else footprints.get(value, bytes_of(value))
+            else footprints.get(value, typical(bytes_of(value)))
         )
 
     for op in ops:
-        read, made = sum(map(footprint, set(op.operands))), bytes_of(op.results[0])
+        read, made = sum(map(footprint, set(op.operands))), typical(bytes_of(op.results[0]))
         if isinstance(op, VIEWS) or (isinstance(op, _CHEAP) and made >= 2 * read):
             fused.add(op)
             footprints[op.results[0]] = min(read, made) if op.operands else made

@@ -36,7 +36,7 @@ def _scatter(op: hlo.Scatter) -> Tensor:
     )
     batching = windows.batching_axes(op)
     shared = sorted(batching, key=batching.__getitem__)
-    starts = {axis: tensor.scalar(0) for axis, n in enumerate(update.shape) if n < old.shape[axis]}
+    starts = {axis: tensor.scalar(0) for axis, n in enumerate(update.shape) if n != old.shape[axis]}
     for axis, start in windows.scatter_starts(op).items():
         start = windows.clamped(start, -old.shape[axis], old.shape[axis])
         starts[axis] = _aligned(start.reshape(sizes_at(old.shape, shared)), shared, old.rank)
@@ -57,7 +57,7 @@ def _placed(update: Tensor, starts: dict[int, Tensor], shape: Shape) -> tuple[Te
     for axis, start in starts.items():
         size, offset = update.shape[axis], tensor.iota(shape, axis) - start
         inside &= offset == 0 if size == 1 else (offset >= 0) & (offset < size)
-        if size > 1:
+        if size != 1:
             wider = tensor.replaced(update.shape, axis, shape[axis])
             update = tensor.take_along(update, axis, tensor.iota(wider, axis) - start)
     return inside, update.broadcast(shape)

@@ -8,7 +8,10 @@ from collections.abc import Iterable
 from terrazzo import ir
 from terrazzo.dialects import scf, tile
 from terrazzo.dialects.tile.structure import ops_behind
+from terrazzo.lowering.loop_optimization.reads import is_little_of
 from terrazzo.support.index import Index, flatten, unflatten, variable
+from terrazzo.support.sequences import without
+from terrazzo.support.sizes import at_most, least, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.inlining import Inliner
 
@@ -25,6 +28,9 @@ class Footprint:
         names = {variable.name for op in accesses for variable in op.map.expression.variables}
         self._axes = [axis for axis in range(len(stage.extents)) if tile.dimension(axis) in names]
         self.shape = tuple(stage.extents[axis] for axis in self._axes)
+        # Where the load's stage is empty, the address may mean nothing, so nothing is read.
+        if (ever := least(1, *without(stage.extents, self._axes))) != 1:
+            self.shape += (ever,)
         self.size = math.prod(self.shape)
 
     @property
@@ -62,12 +68,12 @@ class Footprint:
 
     def _point(self) -> list[Index]:
         """The point of the load's stage, in terms of the footprint's dimensions."""
-        own = dict(zip(self._axes, tile.dimensions(self.shape), strict=True))
+        own = dict(zip(self._axes, tile.dimensions(self.shape), strict=False))
         return [own.get(axis, Index()) for axis in range(len(self.stage.extents))]
 
     def _redirect(self, source: tile.Stage, result: int) -> tile.Stage:
         point = tile.dimensions(self.stage.extents)
-        offset = flatten([point[axis] for axis in self._axes], self.shape)
+        offset = flatten([point[axis] for axis in self._axes], self.shape[: len(self._axes)])
         with ir.before(self.load):
             self.load.replace(tile.Load.of(offset, source.outputs[result]).results)
         for op in reversed(self._address):
@@ -112,7 +118,7 @@ def _users(stage: tile.Stage) -> list[ir.Operation]:
 def _is_little_read(stage: tile.Stage, blocks: list[ir.Block]) -> bool:
     """Whether all the uses of a large stage are loads of little of it, in these blocks."""
     if (
-        stage.work < tuning.LARGE_STATE
+        typical(stage.work) < tuning.LARGE_STATE
         or stage.pin is not None
         or len(users := _users(stage)) > tuning.MOST_NARROWED_LOADS
     ):
@@ -120,8 +126,7 @@ def _is_little_read(stage: tile.Stage, blocks: list[ir.Block]) -> bool:
     if not all(isinstance(user, tile.Load) for user in users):
         return False
     footprints = list(map(Footprint, users))
+    if any(each.load.mask for each in footprints) and not at_most(1, stage.size):
+        return False  # There may be no element to compute in place of one that is masked.
     is_near = all(footprint.stage.parent in blocks for footprint in footprints)
-    return (
-        is_near
-        and sum(footprint.size for footprint in footprints) <= stage.size * tuning.SMALL_SHARE
-    )
+    return is_near and is_little_of(sum(each.size for each in footprints), stage.outputs[0])

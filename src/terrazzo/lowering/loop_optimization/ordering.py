@@ -6,7 +6,8 @@ from terrazzo import ir
 from terrazzo.dialects import scf, tile
 from terrazzo.lowering.loop_optimization.control import inputs_of
 from terrazzo.lowering.loop_optimization.narrowing import Footprint, blocks_of
-from terrazzo.lowering.loop_optimization.reads import is_large
+from terrazzo.lowering.loop_optimization.reads import is_large, is_little_of
+from terrazzo.support.sizes import typical
 from terrazzo.tiling import tuning
 
 
@@ -49,7 +50,7 @@ class _Reordering:
                 return False
             reader = self._outermost(user)
             needed = None if isinstance(reader, tile.Update) else self._needed(reader.results)
-            if needed is None and (footprint := Footprint(user)).size <= _little_of(tensor):
+            if needed is None and is_little_of((footprint := Footprint(user)).size, tensor):
                 needed = self._needed(footprint.inputs)
                 copied.append(user)
             if needed is None:
@@ -83,14 +84,10 @@ class _Reordering:
             if op in needed or op not in self._times or self._times[op] < self._times[self._taker]:
                 continue
             # A little work may leave a later branch or loop.
-            is_little = isinstance(op, tile.Map) and op.work < tuning.LARGE_STATE
+            is_little = isinstance(op, tile.Map) and typical(op.work) < tuning.LARGE_STATE
             may_move = op.parent is self._taker.parent or is_little
             if value.op is None or op is self._taker or not may_move:
                 return None
             needed.add(op)
             pending += inputs_of(op)
         return needed
-
-
-def _little_of(tensor: ir.Value) -> float:
-    return tensor.shaped.size * tuning.SMALL_SHARE

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.decompose.regions import is_elementwise
+from terrazzo.support.sizes import Size, typical
 from terrazzo.tiling import tuning
 
 SLICES = hlo.Slice, hlo.DynamicSlice, hlo.Gather
@@ -14,8 +15,17 @@ _LOCAL = (
 )
 
 
+def typical_size(value: ir.Value) -> int:
+    """Its number of elements, for choices that change only the speed."""
+    return typical(value.shaped.size)
+
+
 def is_large(value: ir.Value) -> bool:
-    return value.shaped.size >= tuning.LARGE_STATE
+    return typical_size(value) >= tuning.LARGE_STATE
+
+
+def is_little_of(count: Size, value: ir.Value) -> bool:
+    return typical(count) <= typical_size(value) * tuning.SMALL_SHARE
 
 
 def is_local(op: ir.Operation) -> bool:
@@ -36,14 +46,14 @@ def sliced_values(ops: Iterable[ir.Operation]) -> dict[ir.Value, int]:
 
     def demand(user: ir.Operation, value: ir.Value) -> int:
         if not is_local(user):
-            return value.shaped.size
+            return typical_size(value)
         result = user.results[0]
         is_slice = isinstance(user, SLICES) and user.operands[0] is value
-        return read.get(result, (result if is_slice else value).shaped.size)
+        return read.get(result, typical_size(result if is_slice else value))
 
     for op in reversed(list(ops)):
         for value in filter(is_large, op.results):
             count = max((demand(user, value) for user in value.users), default=0)
-            if count <= value.shaped.size * tuning.SMALL_SHARE:
+            if is_little_of(count, value):
                 read[value] = count
     return read

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.loop_optimization.control import is_in_loop_body, lend, tensor_ops
-from terrazzo.lowering.loop_optimization.reads import is_large
+from terrazzo.lowering.loop_optimization.reads import is_large, is_little_of
 from terrazzo.lowering.loop_optimization.tracking import (
     Tracker,
     corners,
@@ -14,10 +14,10 @@ from terrazzo.lowering.loop_optimization.tracking import (
     replace_with_patch,
 )
 from terrazzo.lowering.loop_optimization.windows import Windows, updated_windows
+from terrazzo.support.sizes import Size, least
 from terrazzo.tensor import Shape, Tensor
-from terrazzo.tiling import tuning
 
-Corner = Sequence[int | ir.Value]
+Corner = Sequence[Size | ir.Value]
 
 
 class _Piece(NamedTuple):
@@ -49,7 +49,7 @@ def _flatten(op: ir.Operation, tracker: Tracker) -> None:
     origins = [(piece, _origin(piece, tracker)) for piece in _pieces(op)]
     wholes = {origin.whole for _, origin in origins if origin}
     fresh = sum(piece.value.shaped.size for piece, origin in origins if not origin)
-    if len(wholes) != 1 or fresh > result.shaped.size * tuning.SMALL_SHARE:
+    if len(wholes) != 1 or not is_little_of(fresh, result):
         return
     [whole] = wholes
     target = whole if isinstance(op, hlo.Concatenate) else op.operands[0]
@@ -68,7 +68,7 @@ def _flatten(op: ir.Operation, tracker: Tracker) -> None:
         )
         with ir.before(op):
             starts = [
-                tensor.scalar(at) if isinstance(at, int) else Tensor(at) for at in piece.corner
+                Tensor(at) if isinstance(at, ir.Value) else tensor.scalar(at) for at in piece.corner
             ]
             box = Windows.at(shape, piece.shape, dict(enumerate(starts)))
             offsets = [box.starts.get(axis, 0) for axis in range(len(shape))]
@@ -108,9 +108,9 @@ def _pieces(op: ir.Operation) -> Iterator[_Piece]:
 def _corner(starts: Sequence[ir.Value], shape: Shape, sizes: Shape) -> Corner:
     """Where a slice starts, with a number for each start that is known."""
 
-    def known(start: ir.Value, room: int) -> int | ir.Value:
+    def known(start: ir.Value, room: Size) -> Size | ir.Value:
         if isinstance(constant := ir.constant_of(start), ir.DenseElements):
-            return min(max(constant.array.item(), 0), room)
+            return least(max(constant.array.item(), 0), room)
         return start if room else 0
 
     return [known(start, a - b) for start, a, b in zip(starts, shape, sizes, strict=True)]
@@ -130,7 +130,7 @@ def _scatter_corner(op: hlo.Scatter) -> Corner | None:
     else:
         parts = indices.inputs if isinstance(indices, hlo.Concatenate) else [op.scatter_indices]
         starts = [_unreshaped(part) for part in parts]
-    if len(starts) != len(axes) or any(op.window_shape[axis] > 1 for axis in axes):
+    if len(starts) != len(axes) or any(op.window_shape[axis] != 1 for axis in axes):
         return None
     corner = dict(zip(axes, starts, strict=True))
     return [corner.get(axis, 0) for axis in range(len(op.window_shape))]
@@ -160,7 +160,7 @@ def _narrow(op: hlo.Scatter, old: ir.Value, new: ir.Value) -> None:
     is_exact = (
         old.type is new.type and tensor.working_type(old.shaped.element) is wide.shaped.element
     )
-    is_little = is_large(old) and update.shaped.size <= old.shaped.size * tuning.SMALL_SHARE
+    is_little = is_large(old) and is_little_of(update.shaped.size, old)
     if not (is_exact and is_little and block and is_in_loop_body(block)):
         return
     with ir.before(op):

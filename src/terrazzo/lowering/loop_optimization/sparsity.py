@@ -9,8 +9,9 @@ from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.loop_optimization.branches import can_select
 from terrazzo.lowering.loop_optimization.control import CONTROL, tensor_ops, yielded
-from terrazzo.lowering.loop_optimization.reads import is_large
+from terrazzo.lowering.loop_optimization.reads import is_large, is_little_of, typical_size
 from terrazzo.lowering.loop_optimization.zeros import has_no_negative_zero, is_negative_zero
+from terrazzo.support.sizes import typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.trip_counts import trip_count
 
@@ -36,13 +37,13 @@ class Difference(NamedTuple):
 
     base: ir.Value | Number
     parts: Sequence[ir.Value] = ()
-    size: int = 0  # A bound on the elements in all those windows.
+    size: int = 0  # A bound on the elements in all those windows, at typical sizes.
     sets: int = 0  # How many `Windows` describe them.
     depth: int = 0  # Of parts within parts.
 
     def is_sparse_in(self, value: ir.Value) -> bool:
         is_simple = self.sets <= tuning.MOST_WINDOW_SETS and self.depth <= MOST_DEPTH
-        return is_simple and self.size <= value.shaped.size * tuning.SMALL_SHARE
+        return is_simple and is_little_of(self.size, value)
 
 
 class Sum(NamedTuple):
@@ -76,7 +77,7 @@ class Sparsity:
         """Analyses some more ops, in order."""
         for op in ops:
             for value in op.results:
-                found = self._analyse(op, value) if value.shaped.size > 1 else None
+                found = self._analyse(op, value) if typical_size(value) > 1 else None
                 if found and found.is_sparse_in(value):
                     self._differences[value] = found
 
@@ -124,21 +125,23 @@ class Sparsity:
             case hlo.Select():
                 return self._select(op)
             case hlo.Compare() if mask := one_hot(op):
-                own = value.shaped.size // value.shaped.shape[mask[0]]
+                own = typical_size(value) // typical(value.shaped.shape[mask[0]])
                 return self._union(ir.number_attr(op.comparison_direction == "NE", ir.i1), [], own)
             case hlo.Elementwise():
                 return self._arithmetic(op) or self._identity(op)
             case hlo.Reshape() | hlo.Transpose() | hlo.Reverse():
                 return self._filled(op.operands) or self._round_trip(op)
             case hlo.BroadcastInDim():
-                return self._filled(op.operands, times=value.shaped.size // op.operand.shaped.size)
+                return self._filled(
+                    op.operands, times=typical_size(value) // max(typical_size(op.operand), 1)
+                )
             case hlo.Slice() if set(op.strides) == {1}:
                 return self._filled(op.operands)
             case hlo.Concatenate():
-                return self._joined(op.operands, max(op.operands, key=lambda v: v.shaped.size))
+                return self._joined(op.operands, max(op.operands, key=typical_size))
             case hlo.Pad():
                 found = self._joined(op.operands, op.padding_value)
-                spacing = math.prod(gap + 1 for gap in op.interior_padding)
+                spacing = math.prod(typical(gap) + 1 for gap in op.interior_padding)
                 return found and found._replace(size=found.size * spacing)
             case hlo.If():
                 found = self.either(*yielded(value))
@@ -160,13 +163,13 @@ class Sparsity:
             return None
         others = [piece for piece in pieces if self.fill(piece) is not fill]
         found = self._union(fill, [piece for piece in pieces if piece not in others])
-        size = found.size + sum(piece.shaped.size for piece in others)
+        size = found.size + sum(map(typical_size, others))
         return found._replace(parts=pieces, size=size, sets=found.sets + len(others))
 
     def _update(self, target: ir.Value, update: ir.Value) -> Difference:
         if (fill := self.fill(target)) is None:
-            return self._union(target, [], update.shaped.size)
-        return self._union(fill, [target], update.shaped.size)
+            return self._union(target, [], typical_size(update))
+        return self._union(fill, [target], typical_size(update))
 
     def _select(self, op: hlo.Select) -> Difference | None:
         if found := self.either(op.on_true, op.on_false):
@@ -244,7 +247,10 @@ class Sparsity:
         if (fill := self.fill(initial)) is None or not count or old not in lineage:
             return None
         changes = self.changes[value] = lineage[: lineage.index(old)]
-        each, first = self._union(fill, changes, times=count), self._union(fill, [initial])
+        each, first = (
+            self._union(fill, changes, times=max(typical(count), 1)),
+            self._union(fill, [initial]),
+        )
         return first._replace(size=first.size + each.size, sets=first.sets + each.sets)
 
 
@@ -283,5 +289,5 @@ def _iota_axis(value: ir.Value) -> int | None:
         case hlo.Iota():
             return op.iota_dimension
         case hlo.BroadcastInDim() if (axis := _iota_axis(op.operand)) is not None:
-            return op.broadcast_dimensions[axis] if op.operand.shaped.shape[axis] > 1 else None
+            return op.broadcast_dimensions[axis] if op.operand.shaped.shape[axis] != 1 else None
     return None

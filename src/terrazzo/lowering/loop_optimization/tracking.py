@@ -144,7 +144,7 @@ def _through(op: ir.Operation, windows: Windows) -> Windows:
     if isinstance(op, hlo.Transpose):
         axes = {old: new for new, old in enumerate(op.permutation)}
     else:
-        axes = {old: new for old, new in enumerate(op.broadcast_dimensions) if source[old] > 1}
+        axes = {old: new for old, new in enumerate(op.broadcast_dimensions) if source[old] != 1}
     return windows.within(source).moved(op.result.shaped.shape, axes)
 
 

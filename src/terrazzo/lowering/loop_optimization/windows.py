@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions, sizes_at
+from terrazzo.support.sizes import MOST_SIZE, Size, is_below, least
 from terrazzo.tensor import Shape, Tensor
 
 
@@ -21,15 +22,12 @@ class Windows:
     starts: dict[int, Tensor]
 
     @classmethod
-    def at(cls, shape: Shape, sizes: Sequence[int], starts: Mapping[int, Tensor]) -> Windows:
+    def at(cls, shape: Shape, sizes: Sequence[Size], starts: Mapping[int, Tensor]) -> Windows:
         """Moves each box to fit in the shape. On an axis with no start, it starts at 0."""
-        sizes, count = (
-            tuple(map(min, sizes, shape)),
-            max((s.size for s in starts.values()), default=1),
-        )
-        batch, fitted = [count] if count > 1 else [], {}
+        sizes, count = tuple(map(least, sizes, shape)), next((s.size for s in starts.values()), 1)
+        batch, fitted = [count] if count != 1 else [], {}
         for axis, (extent, size) in enumerate(zip(shape, sizes, strict=True)):
-            if size < extent:
+            if size != extent:
                 start = (
                     starts[axis].reshape(batch) if axis in starts else tensor.full(batch, 0, ir.i32)
                 )
@@ -74,7 +72,7 @@ class Windows:
         """The same elements in a reshaped tensor. In general, each is a box of its own there."""
         if shape == self.shape:
             return self
-        old, new = ([axis for axis, n in enumerate(s) if n > 1] for s in (self.shape, shape))
+        old, new = ([axis for axis, n in enumerate(s) if n != 1] for s in (self.shape, shape))
         if sizes_at(self.shape, old) == sizes_at(shape, new):
             return self.moved(shape, dict(zip(old, new, strict=True)))
         places = {axis: Tensor(self.read(tensor.iota(shape, axis).value)) for axis in new}
@@ -83,7 +81,7 @@ class Windows:
     def moved(self, shape: Shape, axes: dict[int, int]) -> Windows:
         """With some axes in other places, in a tensor whose other axes the boxes span."""
         sizes = dict(enumerate(shape)) | {new: self.sizes[old] for old, new in axes.items()}
-        starts = {axes[old]: start for old, start in self.starts.items()}
+        starts = {axes[old]: start for old, start in self.starts.items() if old in axes}
         return Windows(shape, tuple(sizes.values()), starts)
 
     def shifted(self, shape: Shape, offsets: Sequence[Tensor | int]) -> Windows:
@@ -106,12 +104,15 @@ class Windows:
 
 
 def fits_windows(function: ir.Operation) -> bool:
-    """Whether an i32 can hold twice any position along an axis of any of its tensors."""
+    """Whether an i32 can hold any position along an axis of its tensors, as for a symbolic one.
+
+    A sum of two positions may wrap, but only where it lies outside the axis either way.
+    """
     types = {value.shaped for op in function.walk() for value in (*op.operands, *op.results)}
-    return all(extent < 2**30 for type in types for extent in type.shape)
+    return not any(is_below(MOST_SIZE, extent) for type in types for extent in type.shape)
 
 
-def clamped(index: Tensor, low: int, high: int) -> Tensor:
+def clamped(index: Tensor, low: Size, high: Size) -> Tensor:
     """Integers of any type, clamped, as i32. `low` is at most 0."""
     element = index.element
     assert isinstance(element, ir.IntegerType)

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.loop_optimization.control import yielded
-from terrazzo.tiling.trip_counts import trip_count
+from terrazzo.lowering.loop_optimization.control import always_iterates, yielded
 
 # Each element of the result is one of the first operand's.
 _MOVES = (
@@ -68,7 +67,7 @@ def _condition(value: ir.Value) -> Condition:
         case None if isinstance(loop := value.owner.parent_op, hlo.While):
             return all, [loop.inputs[value.index], *yielded(loop.outputs[value.index])]
         case hlo.While():
-            return all, yielded(value) + ([] if trip_count(op) else [op.inputs[value.index]])
+            return all, yielded(value) + ([] if always_iterates(op) else [op.inputs[value.index]])
         case hlo.If():
             return all, yielded(value)
         case hlo.Constant() if (number := op.value.splat_value) is not None:
