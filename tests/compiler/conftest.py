@@ -14,8 +14,8 @@ def engine(request, monkeypatch):
     memory = open_device(device).memory
     allocate = memory.allocate
 
-    def allocate_spoilt(size):
-        buffer = allocate(size)
+    def allocate_spoilt(size, *room):
+        buffer = allocate(size, *room)
         memory.write(buffer, np.full(size, 0xFF, np.uint8))
         return buffer
 

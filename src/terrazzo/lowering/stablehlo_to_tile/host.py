@@ -75,7 +75,7 @@ class _Converter:
 
     def _convert_while(self, op: hlo.While) -> scf.While:
         loop = scf.While([self._tensors[value] for value in op.inputs])
-        if (count := trip_count(op)) is not None and count < 2**63:
+        if isinstance(count := trip_count(op), int) and count < 2**63:
             loop.attributes[TRIP_COUNT] = ir.IntegerAttr(count, ir.i64)
         with ir.at_end(loop.before):
             [flag] = self.convert(op.cond, loop.before.arguments)
