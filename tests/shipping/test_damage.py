@@ -20,6 +20,7 @@ CPU_FILE = (SAVED / "powers-x86-64.trz").read_bytes()
 ODD_VALUES = [
     *(None, True, -1, 0, 1, 2, 2**31, 2**32, 2**63 - 1, 2**64, 0.5, float("nan")),
     *("", "\0", "\ud800", "object", "void", "finfo", "__name__", "result", "If", "VulkanCode"),
+    *("n", "u", "-1", "2 * 2", "n +", "floordiv(n, 0)", "n{5..2}"),
     *([], [[]], [0] * 3, [1] * 100, [2**62, 2**62, 0], {}, {"is": "Slice"}, {"is": []}),
 ]
 
@@ -61,13 +62,14 @@ def load_mutants(name, count, seed=0):
     return loaded
 
 
-@pytest.mark.parametrize("name", ["powers-x86-64.trz", "branches-x86-64.trz"])
+@pytest.mark.parametrize("name", ["powers-x86-64.trz", "branches-x86-64.trz", "prefix-x86-64.trz"])
 def test_changed_manifests_for_the_cpu(name):
     assert load_mutants(name, 150) < 150
 
 
 def test_changed_manifests_for_vulkan(vulkan):
     assert 0 < load_mutants("powers-vulkan.trz", 150) < 150
+    assert 0 < load_mutants("prefix-vulkan.trz", 100) < 100
 
 
 def test_changed_bytes_with_the_checksum_repaired():
@@ -108,3 +110,27 @@ def first_argument(manifest):
 def test_a_wrong_manifest_is_named(edit, message):
     with pytest.raises(terrazzo.Error, match=message):
         load_bytes(with_manifest(CPU_FILE, edit), "p", None)
+
+
+def symbols(manifest):
+    return manifest["record"]["signature"]["symbols"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda m: m["record"].update(workspace_bytes="n *"), r"the formula 'n \*' is wrong"),
+        (lambda m: m["record"].update(workspace_bytes="k"), "'k' is used where it has no value"),
+        (lambda m: m["record"].update(workspace_bytes="u"), "'u' is used where it has no value"),
+        (lambda m: first_argument(m).update(shape=["n", "k"]), "there is no symbol 'k'"),
+        (lambda m: first_argument(m).update(shape=["n", "4"]), "'4' in a shape has no symbol"),
+        (lambda m: first_argument(m).update(shape=["n", 4]), "determines the size 'm'"),
+        (lambda m: first_argument(m).update(shape=["u", "m"]), "a symbol that is measured"),
+        (lambda m: symbols(m)[1].update(name="n"), "needs a name of its own"),
+        (lambda m: symbols(m)[1].update(high=2**31), "cannot be from 1 to 2147483648"),
+        (lambda m: symbols(m).insert(1, symbols(m).pop()), "measured must come last"),
+    ],
+)
+def test_a_wrong_formula_is_named(edit, message):
+    with pytest.raises(terrazzo.Error, match=message):
+        load_bytes(with_manifest((SAVED / "prefix-x86-64.trz").read_bytes(), edit), "p", None)

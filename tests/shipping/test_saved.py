@@ -78,7 +78,7 @@ def test_the_first_release_s_files_run_on_the_cpu():
     check_powers(terrazzo.load(SAVED / "powers-x86-64.trz"))
 
 
-@pytest.mark.parametrize("name", ["branches-x86-64.trz", "powers-x86-64.trz"])
+@pytest.mark.parametrize("name", ["branches-x86-64.trz", "powers-x86-64.trz", "prefix-x86-64.trz"])
 def test_they_ask_for_nothing_that_an_x86_64_processor_may_lack(name):
     baseline = {"+cmov", "+cx8", "+fxsr", "+mmx", "+sse", "+sse2"}
     assert set(code_of(name).target.features) <= baseline
@@ -103,6 +103,40 @@ def test_files_of_each_version_have_names(kind, request):
     assert program(**{"row": np.int32(2), "serve/table": X[1]})[0] == [6]
     with pytest.raises(terrazzo.Error, match=r"^the row is out of range$"):
         program(X[1], np.int32(3))
+
+
+def check_prefix(program):
+    for n, m, count in (0, 3, 1), (1, 1, 1), (5, 7, 0), (70, 99, 9), (3, 2, 50):
+        x = np.random.default_rng(0).integers(-3, 4, (n, m)).astype(np.float32)
+        np.testing.assert_array_equal(
+            program(x, np.int32(count))[0], (x @ x.T)[:count], strict=True
+        )
+    with pytest.raises(terrazzo.Error, match=r"^a row has 100 elements .*argument 'x'"):
+        program(np.zeros((2, 100), np.float32), np.int32(1))
+    with pytest.raises(terrazzo.Error, match=r"^10 rows are too many"):
+        program(np.zeros((20, 1), np.float32), np.int32(10))
+
+
+@pytest.mark.parametrize("kind", [pytest.param("x86-64", marks=needs_x86), "vulkan"])
+def test_files_of_symbolic_size_run(kind, request):
+    if kind == "vulkan":
+        request.getfixturevalue(kind)
+    check_prefix(terrazzo.load(SAVED / f"prefix-{kind}.trz"))
+
+
+@pytest.mark.parametrize("kind", ["cpu", "vulkan"])
+def test_symbolic_sizes_need_no_compiler(kind, request, tmp_path):
+    device = request.getfixturevalue(kind) if kind == "vulkan" else kind
+    program = terrazzo.compile((SAVED / "prefix.mlir").read_text(), device)
+    check_prefix(program)
+    program.save(tmp_path / "p.trz")
+    script = (
+        "import sys, numpy as np, terrazzo; program = terrazzo.load(sys.argv[1]);"
+        "[y] = program(np.ones((3, 4), np.float32), np.int32(2));"
+        "print(np.asarray(y).tolist(), 'terrazzo.ir' in sys.modules)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "p.trz"], text=True)
+    assert output == f"{[[4.0] * 3] * 2} False\n"
 
 
 def test_a_saved_program_runs_without_the_compiler(tmp_path):
@@ -153,11 +187,7 @@ def test_no_field_of_an_old_file_is_skipped(path):
 def test_the_old_files_hold_every_kind_of_record():
     records = records_in([manifest_of(path.read_bytes()) for path in SAVED.glob("*.trz")])
     kinds = {name for name, kind in vars(artifact.code).items() if is_dataclass(kind)}
-    assert {record.get("is") for record in records} == {None, *kinds} - {
-        "Measure",
-        "SizeSymbol",
-        "SizeRequirement",
-    }
+    assert {record.get("is") for record in records} == {None, *kinds}
 
 
 def test_the_deepest_plan_loads_in_a_fresh_process(tmp_path):

@@ -1,16 +1,19 @@
 """Programs of symbolic size, written at the loops level, on both kinds of device."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from targets.loops import kernel, launch
 from targets.symbolic import (
+    ADD,
     KEEPING,
     TILES,
     WORDS,
     N,
     U,
+    add,
     adding,
     at_loops_level,
     program_text,
@@ -19,8 +22,11 @@ from targets.symbolic import (
 )
 
 import terrazzo
+from terrazzo.compiler.building import build
 from terrazzo.runtime import open_device
-from terrazzo.runtime.calls import RECENT_SIZES
+from terrazzo.runtime.calls import RECENT_SIZES, Call
+from terrazzo.runtime.vulkan.device import VulkanDevice, named_adapters
+from terrazzo.runtime.vulkan.executable import Recording
 from terrazzo.targets.host import Host
 from terrazzo.text import parse
 
@@ -144,3 +150,50 @@ def test_a_plan_that_cannot_hold_is_a_located_error(message):
     with pytest.raises(terrazzo.Error, match=message) as caught:
         Host(parse(REFUSED[message]))
     assert caught.value.location is not None
+
+
+def sized_by_an_empty_array(steps, workspace):
+    text = program_text("tensor<0xi32>", steps, ADD, workspace)
+    return text.replace(f"({tensor(N)})", f"(tensor<?x0xi32, #sizes.of<{N}>>)")
+
+
+@pytest.mark.parametrize(
+    ("elements", "tiles", "count", "message"),
+    [
+        (N, "1", "1", "a tensor of 8,000,000,000 bytes"),
+        (f"{N} * 2", "1", "1", "a tensor of 4,000,000,000 elements"),
+        ("1", "1", f"-{N} * 2", "the index -4,000,000,000"),
+        ("1", f"{N} * 4", "1", "8,000,000,000 workgroups along an axis"),
+    ],
+)
+def test_what_a_shader_cannot_count_is_an_error(vulkan, elements, tiles, count, message):
+    """The call fails before it allocates anything, and the program is none the worse."""
+    steps = f"""{value("%tiles", tiles)} {value("%size", elements)} {value("%count", count)}
+        %at = arith.constant 64 : index
+        %a = memref.view %w[%0][%1] : memref<?xi8> to {WORDS}
+        %b = memref.view %w[%at][%size] : memref<?xi8> to {WORDS}
+        {add("%a", "%b", "%0", count="%count")}"""
+    program = compiled(sized_by_an_empty_array(steps, f"{elements} * 4 + 64"), vulkan)
+    with pytest.raises(terrazzo.Error, match=f"{message}.*n is 2000000000 in axis 0"):
+        program(np.zeros((2_000_000_000, 0), np.int32))
+    assert program(np.zeros((1, 0), np.int32))[0].shape == (0,)
+
+
+def test_a_device_with_memory_of_its_own_measures_too(vulkan):
+    staged = VulkanDevice("staged", named_adapters()[vulkan], force_staging=True)
+    program = staged.load(build(at_loops_level(KEEPING, vulkan), staged.target, None))
+    assert call(program, [2, 10, 20] + [0] * 400).tolist() == [4, 12]
+    assert call(program, [3] * 5000).tolist() == [6, 6, 6]
+
+
+def test_what_is_kept_is_bounded_and_dies_with_the_program(device):
+    def kept():
+        return sum(isinstance(each, Call | Recording) for each in gc.get_objects())
+
+    gc.collect()
+    before, program = kept(), compiled(KEEPING, device)
+    for n in range(4 * RECENT_SIZES):
+        call(program, [n % 6] * n)
+    assert RECENT_SIZES <= kept() - before <= 3 * RECENT_SIZES
+    del program
+    assert kept() == before

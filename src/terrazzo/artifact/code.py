@@ -138,7 +138,8 @@ class CpuCode:
     workspace_bytes: Size  # No size of memory has a measured symbol.
     scratch_bytes: int
     has_loops: bool = True  # Without a `while`, nothing calls `should_stop`.
-    scratch_sizes: tuple[Size, ...] = ()  # The scratch areas also have at least so many bytes.
+    # Counts of tiles, each with the bytes that a scratch area needs if it is positive.
+    scratch_sizes: tuple[tuple[Size, Size], ...] = ()
 
 
 @dataclass(frozen=True)

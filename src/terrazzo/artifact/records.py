@@ -61,7 +61,7 @@ def from_json(data: Any, expected: Any, blobs: list[bytes], depth: int = 0) -> A
 @lru_cache(maxsize=1024)  # A plan has the same few formulas again and again.
 def _size(text: str) -> Size:
     try:
-        return parse_size(text)
+        return parse_size(text, simplify=False)
     except Error as error:
         raise ValueError(f"the formula {text!r:.80} is wrong: {error}") from None
 

@@ -20,6 +20,7 @@ from terrazzo.support.sizes import (
     bounds_without,
     evaluate,
     greatest,
+    of_atom,
     parse_size,
     plain_text,
     split,
@@ -59,8 +60,8 @@ class SizeRules:
         self.measured = [self.symbols[each.name] for each in signature.symbols if each.is_measured]
         if list(self.symbols.values())[len(self.symbols) - len(self.measured) :] != self.measured:
             raise Error("the symbols that are measured must come last")
-        self.arguments = [tuple(map(self.parse, array.shape)) for array in signature.arguments]
-        self.outputs = [tuple(map(self.parse, array.shape)) for array in signature.outputs]
+        self.arguments = list(map(self._shape_of, signature.arguments))
+        self.outputs = list(map(self._shape_of, signature.outputs))
         self.axes = [
             Axis(argument, number, size)
             for argument, shape in enumerate(self.arguments)
@@ -88,10 +89,16 @@ class SizeRules:
     def parse(self, formula: Formula) -> Size:
         if isinstance(formula, str) and formula not in self._parsed:
             try:
-                self._parsed[formula] = parse_size(formula, self._sizes)
+                self._parsed[formula] = parse_size(formula, self._sizes, simplify=False)
             except Error as error:
                 raise Error(f"the formula {formula!r:.80} is damaged: {error}") from None
         return self._parsed[formula] if isinstance(formula, str) else formula
+
+    def _shape_of(self, array: ArrayType) -> tuple[Size, ...]:
+        for size in array.shape:
+            if isinstance(size, str) and not isinstance(self.parse(size), Symbolic):
+                raise Error(f"the formula {size!r:.80} in a shape has no symbol")
+        return tuple(map(self.parse, array.shape))
 
     def stage_of(self, *sizes: Size) -> int:
         """How many of the measures must have run for the sizes to be known."""
@@ -116,7 +123,7 @@ class SizeRules:
         if not is_range or low > MOST_SIZE:
             raise Error(f"the symbol '{name}' cannot be from {low} to {declared.high}")
         self.symbols[name] = Symbol(name, low, high)
-        self._sizes[name] = Symbolic((((self.symbols[name],), 1),))
+        self._sizes[name] = of_atom(self.symbols[name])
 
     def _find_solutions(self) -> list[Solution]:
         if self.stage_of(*(axis.size for axis in self.axes)):

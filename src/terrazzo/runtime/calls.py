@@ -1,5 +1,6 @@
 """What a program keeps for each set of sizes that it is called at."""
 
+import operator
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 
@@ -59,7 +60,12 @@ class Calls:
         return lru_cache(RECENT_SIZES)(self.at)
 
     def at(self, *shapes: Shape) -> Call:
-        signature, given = self.rules.signature, dict(zip(self.positions, shapes, strict=True))
+        signature = self.rules.signature
+        # Another library's integers might overflow.
+        given = {
+            n: (*map(operator.index, shape),)
+            for n, shape in zip(self.positions, shapes, strict=True)
+        }
         for position, shape in given.items():
             if len(shape) != len(signature.arguments[position].shape):
                 raise WrongRank

@@ -94,6 +94,11 @@ class Spares:
                         del self._wanted[size]
                         self.total -= len(self._by_size.pop(size, ())) * (size + SPARE_OVERHEAD)
 
+    def room_for(self, size: int) -> int:
+        """The size itself, unless only blocks of its class are kept."""
+        room = size_class(size)
+        return room if room in self._wanted and size not in self._wanted else size
+
     def take(self, size: int) -> Block | None:
         if self._lock.locked():
             return None
@@ -153,7 +158,7 @@ class Memory(ABC):
 
     def borrow(self, array: NDArray[Any]) -> Buffer:
         """A row-major array for the length of one call, during which its owner leaves it alone."""
-        buffer = self.allocate(array.nbytes)
+        buffer = self.allocate(array.nbytes, self.spares.room_for(array.nbytes))
         self.write(buffer, array.reshape(-1).view(np.uint8))
         return buffer
 

@@ -9,7 +9,6 @@ from terrazzo.artifact import ALIGNMENT
 from terrazzo.artifact.sizes import SizeRules
 from terrazzo.runtime.array import dtype_named
 from terrazzo.support.limits import MOST_TENSOR_BYTES
-from terrazzo.support.numbers import round_up
 from terrazzo.support.sizes import MOST_SIZE, Size, Symbolic
 from terrazzo.targets.cpu.formulas import SizeWriter
 from terrazzo.targets.cpu.module import Translation
@@ -50,11 +49,12 @@ class _Checker(SizeWriter):
         arrays = rules.signature.arguments + rules.signature.outputs
         pairs = zip(arrays, rules.most_elements, strict=True)
         sizes = [count * dtype_named(array.dtype).itemsize for array, count in pairs]
-        self.limit([size for size in sizes if isinstance(size, Symbolic)], MOST_TENSOR_BYTES)
+        self.limit([self.value(n) for n in sizes if isinstance(n, Symbolic)], MOST_TENSOR_BYTES)
 
-    def limit(self, sizes: Iterable[Size], most: int) -> None:
-        is_above = self._any_above((size, most) for size in sizes)
-        self.overflows = self.compute(f"or i1 {self.overflows}, {is_above}")
+    def limit(self, values: Sequence[str], most: int) -> None:
+        for value in values:
+            is_above = self.compute(f"icmp sgt i64 {value}, {most}")
+            self.overflows = self.compute(f"or i1 {self.overflows}, {is_above}")
 
     def _any_above(self, pairs: Iterable[tuple[Size, Size]]) -> str:
         found = "false"
@@ -87,18 +87,21 @@ def _axes(name: str, rules: SizeRules, axes: Iterable[Size], measures: int) -> s
 def _memory_needs(translation: Translation) -> str:
     """The bytes of the workspace and of a scratch area. The sizes are the last of the arguments."""
     host, out = translation.host, _Checker(translation.host.rules, 0)
-    sizes = [host.workspace_bytes, translation.scratch_bytes, *translation.scratch_sizes]
-    out.limit(sizes, _MOST_BYTES)
-    workspace, *scratch = [out.value(round_up(size, ALIGNMENT)) for size in sizes]
-    needs = [_largest(out, [workspace]), _largest(out, scratch)]
+    launches = (1, translation.scratch_bytes), *translation.scratch_sizes
+    needs = [_largest(out, [(1, host.workspace_bytes)]), _largest(out, launches)]
     if host.rules.symbols:
         slot = f"getelementptr ptr, ptr %arguments, i64 {len(host.rules.arguments)}"
         out.lines[1:1] = f"  %slot = {slot}", "  %sizes = load ptr, ptr %slot"
     return out.finish("memory_needs", needs, parameter="%arguments")
 
 
-def _largest(out: SizeWriter, values: Iterable[str]) -> str:
+def _largest(out: _Checker, launches: Iterable[tuple[Size, Size]]) -> str:
+    """The most bytes, aligned, of those whose count of tiles is positive."""
     largest = "0"
-    for value in values:
-        largest = out.compute(f"call i64 @llvm.smax(i64 {largest}, i64 {value})")
-    return largest
+    for tiles, size in launches:
+        runs = out.compute(f"icmp sgt i64 {out.value(tiles)}, 0")
+        needed = out.compute(f"select i1 {runs}, i64 {out.value(size)}, i64 0")
+        largest = out.compute(f"call i64 @llvm.smax(i64 {largest}, i64 {needed})")
+    out.limit([largest], _MOST_BYTES)
+    padded = out.compute(f"add i64 {largest}, {ALIGNMENT - 1}")
+    return out.compute(f"and i64 {padded}, {-ALIGNMENT}")

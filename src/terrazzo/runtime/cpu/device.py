@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class Executable:
     """A loaded object file. Each call has a workspace of its own, so calls may overlap."""
 
     def __init__(self, code: CpuCode, rules: SizeRules, constants: Buffer, pool: Pool) -> None:
-        memory = [code.workspace_bytes, code.scratch_bytes, *code.scratch_sizes]
+        memory = [code.workspace_bytes, code.scratch_bytes, *chain(*code.scratch_sizes)]
         rules.check_known(memory)
         self.memory_at, self.threads = evaluator(memory), pool.threads
         self.call = pool.call_interruptibly if code.has_loops else pool.call
@@ -85,8 +86,9 @@ class SizedExecutable:
 
     def __init__(self, executable: Executable, sizes: CallSizes) -> None:
         self._executable, self._call, self._sizes = executable, executable.call, sizes
-        workspace, *scratch = executable.memory_at(sizes)
-        stride = round_up(max(scratch), ALIGNMENT)
+        workspace, scratch, *pairs = executable.memory_at(sizes)
+        launched = [size for tiles, size in zip(pairs[::2], pairs[1::2], strict=True) if tiles > 0]
+        stride = round_up(max([scratch, *launched]), ALIGNMENT)
         self._pack = executable.packer(stride)
         self._scratch_offset = round_up(max(workspace, 0), ALIGNMENT)
         size = self._scratch_offset + executable.threads * stride

@@ -79,11 +79,11 @@ class Executable:
     def bind(self, sizes: CallSizes) -> Run:
         first = self._recorder.record(*sizes.items())
         size = first.buffer_sizes["workspace", 0]
-        room = size_class(size) if sizes.rules.symbols else size
         # Arguments from the host are copied, into buffers that are worth reusing too.
         copies = [n for (space, _), n in first.buffer_sizes.items() if space == "argument"]
-        self._memory.spares.keep_for(first, [room, *copies])
-        return partial(self._run, first, size, room)
+        rooms = [size_class(n) if sizes.rules.symbols else n for n in (size, *copies)]
+        self._memory.spares.keep_for(first, rooms)
+        return partial(self._run, first, size, rooms[0])
 
     def _run(
         self,

@@ -305,6 +305,13 @@ def _operation(kind: Literal["floordiv", "min", "max"], left: Size, right: Size)
     return low if low == high else size
 
 
+def unsimplified(kind: Literal["floordiv", "min", "max"], left: Size, right: Size) -> Size:
+    """The operation as it stands, with no search for proofs."""
+    if isinstance(left, Symbolic) or isinstance(right, Symbolic):
+        return of_atom(Operation(kind, left, right))
+    return _APPLY[kind](left, right)
+
+
 def least(*sizes: Size) -> Size:
     return reduce(_lesser, sizes)
 

@@ -6,6 +6,7 @@ A symbol's range follows its name. Without one it is 1 or more, and `n{0..}` may
 import operator
 import re
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from terrazzo.support.diagnostics import Error
 from terrazzo.support.limits import check_nesting
@@ -20,6 +21,7 @@ from terrazzo.support.sizes.algebra import (
     least,
     most,
     symbol,
+    unsimplified,
 )
 
 _TOKEN = re.compile(r"\s*(?:([0-9]{1,40})|([A-Za-z_]\w*)|(\.\.|[-+*(){},]))", re.ASCII)
@@ -27,6 +29,9 @@ _FUNCTIONS: dict[str, Callable[[Size, Size], Size]] = {
     "floordiv": operator.floordiv,
     "min": least,
     "max": greatest,
+}
+_AS_WRITTEN: dict[str, Callable[[Size, Size], Size]] = {
+    kind: partial(unsimplified, kind) for kind in ("floordiv", "min", "max")
 }
 
 
@@ -41,10 +46,14 @@ def plain_text(size: Size) -> str:
     return formula_text(size, text_of)
 
 
-def parse_size(text: str, symbols: Mapping[str, Size] | None = None) -> Size:
-    """With `symbols`, it reads plain text, and each name must be one of them."""
-    size, end = read_size(text, 0, symbols)
-    if text[end:].strip():
+def parse_size(text: str, symbols: Mapping[str, Size] | None = None, simplify: bool = True) -> Size:
+    """With `symbols`, it reads plain text, and each name must be one of them.
+
+    To `simplify` takes most of the time, and gains nothing on text that a size has printed.
+    """
+    reader = _Reader(text, 0, symbols, simplify)
+    size = reader.sum(0)
+    if text[reader.position :].strip():
         raise Error(f"expected a size, but found {text!r:.80}")
     return size
 
@@ -56,8 +65,11 @@ def read_size(text: str, start: int, symbols: Mapping[str, Size] | None = None) 
 
 
 class _Reader:
-    def __init__(self, text: str, position: int, symbols: Mapping[str, Size] | None) -> None:
+    def __init__(
+        self, text: str, position: int, symbols: Mapping[str, Size] | None, simplify: bool = True
+    ) -> None:
         self._text, self.position, self._symbols = text, position, symbols
+        self._functions = _FUNCTIONS if simplify else _AS_WRITTEN
 
     def sum(self, depth: int) -> Size:
         check_nesting(depth)
@@ -82,7 +94,8 @@ class _Reader:
         if token[1]:
             return int(token[1])
         if token[2] in _FUNCTIONS and self._accept("("):
-            return _FUNCTIONS[token[2]](self._sum_before(",", depth), self._sum_before(")", depth))
+            function = self._functions[token[2]]
+            return function(self._sum_before(",", depth), self._sum_before(")", depth))
         return self._symbol(token[2], depth)
 
     def _symbol(self, name: str, depth: int) -> Size:

@@ -9,7 +9,7 @@ from terrazzo.artifact.backends import backend_of
 from terrazzo.ir.interning import quoted
 from terrazzo.support import Error
 from terrazzo.support.numbers import round_up
-from terrazzo.support.sizes import Size, greatest, least
+from terrazzo.support.sizes import Size, greatest
 from terrazzo.targets.cpu.entry import entry_text, kernel_symbol
 from terrazzo.targets.cpu.kernel import KernelWriter
 from terrazzo.targets.cpu.machine_code import PROMOTE
@@ -20,7 +20,7 @@ class Translation(NamedTuple):
     text: str
     host: Host
     scratch_bytes: int
-    scratch_sizes: tuple[Size, ...]
+    scratch_sizes: tuple[tuple[Size, Size], ...]
 
 
 def to_llvm(module: ir.Operation, target: Target) -> str:
@@ -50,8 +50,8 @@ def translate(module: ir.Operation, target: Target) -> Translation:
     )
 
 
-def _scratch_sizes(host: Host, kernels: Sequence[KernelWriter]) -> Iterator[Size]:
-    """The bytes for each launch with buffers of dynamic size. One of no tiles needs none."""
+def _scratch_sizes(host: Host, kernels: Sequence[KernelWriter]) -> Iterator[tuple[Size, Size]]:
+    """The most tiles, and the most bytes, of each launch with buffers of dynamic size."""
     most = host.rules.upper_bound
     for launch in host.launches.values():
         kernel, first = kernels[launch.shader], len(launch.buffers)
@@ -60,7 +60,7 @@ def _scratch_sizes(host: Host, kernels: Sequence[KernelWriter]) -> Iterator[Size
                 round_up(greatest(most(launch.scalars[position - first]), 0) * unit, ALIGNMENT)
                 for position, unit in kernel.dynamic_scratch
             )
-            yield size * least(greatest(most(launch.groups[0]), 0), 1)
+            yield most(launch.groups[0]), size
 
 
 def _check_launches(host: Host) -> None:

@@ -1,0 +1,27 @@
+from pathlib import Path
+
+import pytest
+
+from terrazzo import Error
+from terrazzo.compiler.explanation import explain
+from terrazzo.text import parse
+
+PREFIX = (Path(__file__).parents[1] / "shipping" / "saved" / "prefix.mlir").read_text()
+
+
+def test_the_figures_are_those_at_the_given_sizes():
+    explanation = explain(parse(PREFIX), "cpu", True, {"n": 8, "m": 5})
+    product, prefix = explanation.kernels[0], explanation.kernels[-1]
+    assert explanation.sizes == {"n": 8, "m": 5, "u": 8}
+    assert (product.operations, prefix.bytes) == (2 * 8 * 8 * 5, 2 * 8 * 8 * 4)
+    assert product.seconds > 0
+    assert prefix.seconds is None
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [({"k": 1}, "no size 'k'"), ({"n": 3, "m": 2, "u": 4}, "nearest it can be is 3")],
+)
+def test_sizes_that_no_call_could_have_are_refused(sizes, message):
+    with pytest.raises(Error, match=message):
+        explain(parse(PREFIX), "cpu", False, sizes)
