@@ -34,7 +34,7 @@ class Pass:
 def _op_at_work(error: Error, module: ir.Operation) -> ir.Operation:
     """Arithmetic on sizes knows of no op, so this is the last that its callers had in hand."""
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
-        for held in frame.f_locals.values():
+        for held in reversed(list(frame.f_locals.values())):
             if isinstance(held, ir.Operation) and held.location:
                 return held
     return module

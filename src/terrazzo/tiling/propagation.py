@@ -10,7 +10,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from terrazzo import ir
 from terrazzo.define import kinds
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo.claims import has_open_types
 from terrazzo.support import Error
+from terrazzo.support.sizes import typical
 from terrazzo.tiling.reshapes import Shape, derive_reshape_tile
 
 TILE = "terrazzo.tile"
@@ -55,7 +57,14 @@ def tile_of(op: ir.Operation) -> Shape | None:
 
 
 def _can_carry(op: ir.Operation) -> bool:
-    return isinstance(op, _CARRIERS) and op.results[0].shaped.size > 0
+    if not isinstance(op, _CARRIERS) or has_open_types(op):
+        return False
+    return typical(op.results[0].shaped.size) > 0
+
+
+def _extents(value: ir.Value) -> Shape:
+    """A tile changes only the speed, so a symbolic axis counts at its typical size."""
+    return tuple(map(typical, value.shaped.shape))
 
 
 def _holds_pin(op: ir.Operation) -> bool:
@@ -91,11 +100,11 @@ def _carry(
     assert source.op is not None
     tile = tile_of(source.op) or ()
     if isinstance(op, hlo.Reshape):
-        return _cross(op, source.shaped.shape, target.shaped.shape, tile)
+        return _cross(op, _extents(source), _extents(target), tile)
     sizes = dict(zip(known, tile, strict=False))
     if not any(label in sizes for label in wanted):
         return None
-    pairs = zip(wanted, target.shaped.shape, strict=True)
+    pairs = zip(wanted, _extents(target), strict=True)
     return tuple(sizes.get(label, extent) for label, extent in pairs)
 
 

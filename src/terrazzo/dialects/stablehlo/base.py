@@ -3,7 +3,8 @@
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Self
+from functools import lru_cache
+from typing import Any, ClassVar, NamedTuple, Self
 
 from terrazzo import ir
 from terrazzo.define import Constraint, Op, TypeVariable, kinds
@@ -120,14 +121,12 @@ class Checked(Op):
         return same_type(found, declared)
 
     def verify(self) -> None:
-        if not has_open_types(self):
+        if has_open_types(self):
+            signature = ir.FunctionType(ir.types_of(self.operands), ir.types_of(self.results))
+            outlines = tuple(tuple(map(_Outline.of, region.blocks)) for region in self.regions)
+            _verify_with_unknowns(type(self), signature, (*self.attributes.items(),), outlines)
+        else:
             self.verify_sized()
-            return
-        try:
-            with Claims():
-                _with_unknowns(self).verify_sized()
-        except Error as error:
-            raise Error(_UNKNOWN.sub("?", _FORMULAS.sub("", error.message))) from None
 
     def verify_sized(self) -> None:
         """The op's own rules, which see no `?`. They compare sizes by means of `claims`."""
@@ -189,24 +188,47 @@ _UNKNOWN = re.compile(r"\?[0-9]+\{0\.\.\}")
 _FORMULAS = re.compile(r", #sizes\.of<[^>]*\?[^>]*>")
 
 
-def _with_unknowns(op: Checked) -> Checked:
-    """A stand-in for the op, with a symbol of its own for each `?`. Its regions only return."""
+class _Outline(NamedTuple):
+    """What a verifier sees of a block."""
+
+    arguments: tuple[ir.Type, ...]
+    terminator: type[ir.Operation]
+    returned: tuple[ir.Type, ...]
+
+    @classmethod
+    def of(cls, block: ir.Block) -> Self:
+        end = block.terminator
+        return cls(ir.types_of(block.arguments), type(end), ir.types_of(end.operands))
+
+
+@lru_cache(maxsize=1 << 10)
+def _verify_with_unknowns(
+    kind: type[Checked],
+    type: ir.FunctionType,
+    attributes: tuple[tuple[str, ir.Attribute], ...],
+    outlines: tuple[tuple[_Outline, ...], ...],
+) -> None:
+    """Verifies a stand-in for an op, which has a symbol of its own for each `?`."""
     names = itertools.count()
 
     def close(size: Size) -> Size:
         return symbol(f"?{next(names)}", 0) if size == ir.DYNAMIC else size
 
-    def stand_ins(values: Sequence[ir.Value]) -> ir.Block:
-        return ir.Block(with_sizes(value.type, close) for value in values)
+    def taking(types: Sequence[ir.Type]) -> ir.Block:
+        return ir.Block(with_sizes(each, close) for each in types)
 
-    def outline(block: ir.Block) -> ir.Block:
-        copy, end = stand_ins(block.arguments), block.terminator
-        copy.insert(end.create(stand_ins(end.operands).arguments))
-        return copy
+    def block_of(outline: _Outline) -> ir.Block:
+        block = taking(outline.arguments)
+        block.insert(outline.terminator.create(taking(outline.returned).arguments))
+        return block
 
-    regions = [ir.Region(*map(outline, region.blocks)) for region in op.regions]
-    results = ir.types_of(stand_ins(op.results).arguments)
-    return op.create(stand_ins(op.operands).arguments, results, op.attributes, regions)
+    operands, results = (taking(types).arguments for types in (type.inputs, type.results))
+    regions = [ir.Region(*map(block_of, blocks)) for blocks in outlines]
+    try:
+        with Claims():
+            kind.create(operands, ir.types_of(results), dict(attributes), regions).verify_sized()
+    except Error as error:
+        raise Error(_UNKNOWN.sub("?", _FORMULAS.sub("", error.message))) from None
 
 
 class UsualForm(Checked):

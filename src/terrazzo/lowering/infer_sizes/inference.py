@@ -5,7 +5,8 @@ and what it claims of them is solved. Its other claims are learned, or become re
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 from terrazzo import ir
 from terrazzo.dialects import chlo, func, sdy, sizes
@@ -14,7 +15,7 @@ from terrazzo.dialects.stablehlo.base import Checked
 from terrazzo.dialects.stablehlo.calls import ANNOTATIONS
 from terrazzo.dialects.stablehlo.claims import Bounds, Claims, is_open, same_types, with_sizes
 from terrazzo.dialects.stablehlo.lapack import routine_of
-from terrazzo.lowering.infer_sizes.numbers import UNBOUNDED, Number, Numbers, data_in
+from terrazzo.lowering.infer_sizes.numbers import Number, Numbers, data_bounds, data_in
 from terrazzo.lowering.infer_sizes.requirements import Requirements, comparison, subject
 from terrazzo.lowering.infer_sizes.symbols import Symbols
 from terrazzo.support import Error
@@ -27,11 +28,9 @@ from terrazzo.support.sizes import (
     Symbolic,
     at_most,
     bounds,
-    bounds_without,
     greatest,
     is_below,
     least,
-    most,
     plain_text,
     split,
     substitute,
@@ -41,22 +40,25 @@ from terrazzo.support.sizes import (
 )
 from terrazzo.tensor import Tensor
 
-# Builds plain ops and gives their results, where the op is not plain itself.
-Simplifier = Callable[["Inference", ir.Operation], Sequence[ir.Value] | None]
+# Builds what replaces an op, or gives None where the op may stay.
+Outcome = ir.Value | Sequence[ir.Value] | ir.Operation | None
+Simplifier = Callable[["Inference", Any], Outcome]
 
 _UNKNOWN = "?"  # How the name of a result's unknown size begins.
 _IN_BRANCH = "; every branch must be valid, whether or not it is taken"
 
 
 class Inference:
-    def __init__(self, main: func.Func, symbols: Symbols, make_plain: Simplifier) -> None:
-        self.main, self.symbols, self._make_plain = main, symbols, make_plain
+    def __init__(
+        self, main: func.Func, symbols: Symbols, simplifiers: Mapping[type, Simplifier]
+    ) -> None:
+        self.main, self.symbols, self._simplifiers = main, symbols, simplifiers
         self.numbers = Numbers()
         self.tables = ir.SymbolTables()
         self._requirements = Requirements(main)
         self._bounds: dict[ir.Value, Bounds] = {}  # Those that the text gave.
         self._result_types: dict[Hashable, tuple[ir.Type, ...]] = {}  # By an op's form.
-        self._measures: dict[Size, Size] = {}  # The symbol for each formula that has data in it.
+        self._measures: dict[Number, Size] = {}  # The symbol for each that has data in it.
 
     def run(self) -> None:
         main = self.main
@@ -98,18 +100,19 @@ class Inference:
 
     def visit(self, op: ir.Operation) -> None:
         try:
-            with ir.before(op) as point:
-                values = self._make_plain(self, op)
-            if values is None:
+            simplify = self._simplifiers.get(type(op))
+            if simplify is None or not self._replace(op, simplify):
                 self._visit_plain(op)
-            else:
-                self._replace(op, values, point.inserted)
         except Error as error:
             raise op.blamed_for(error) from None
 
-    def _replace(
-        self, op: ir.Operation, values: Sequence[ir.Value], new_ops: list[ir.Operation]
-    ) -> None:
+    def _replace(self, op: ir.Operation, simplify: Simplifier) -> bool:
+        with ir.before(op) as point:
+            outcome = simplify(self, op)
+        if outcome is None:
+            return False
+        given = outcome.results if isinstance(outcome, ir.Operation) else outcome
+        values, new_ops = [given] if isinstance(given, ir.Value) else given, point.inserted
         annotations = {k: v for k, v in op.attributes.items() if k.startswith("terrazzo.")}
         if annotations and values and values[0].op in new_ops:
             new_ops[new_ops.index(values[0].op)].attributes |= annotations
@@ -119,9 +122,10 @@ class Inference:
         op.replace(values)
         for new in new_ops:
             self.visit(new)
+        return True
 
     def _visit_plain(self, op: ir.Operation) -> None:
-        if isinstance(op, sizes.Measure):
+        if isinstance(op, sizes.Measure) and op.symbol not in self._requirements.measured:
             self._requirements.measured.append(op.symbol)
         if op.regions:
             self._visit_regions(op)
@@ -258,7 +262,7 @@ class Inference:
 
     def formula(self, op: ir.Operation, number: Number) -> Size:
         """For a number that is no data, and which the op takes as a size."""
-        self.require(op, *(need for need in number.needs if not data_in(need.margin)))
+        self.require(op, *number.needs)
         return number.formula
 
     def measure(
@@ -267,11 +271,11 @@ class Inference:
         """The size for a number that depends on data. `actual` builds it as a scalar."""
         formula = number.formula
         for old, size in self._measures.items():
-            if not data_in(formula - old):
-                return size + formula - old
-        low, high = bounds_without(formula, data_in(formula))
-        is_sure = not number.needs and at_most(0, low)
-        if most(high) ** 2 < UNBOUNDED:
+            is_exact = not old.needs and not number.needs
+            if old == number or (is_exact and not data_in(formula - old.formula)):
+                return size + formula - old.formula
+        low, high = data_bounds(formula)
+        if high is not None:
             bound = greatest(high, 0) if bound is None else least(greatest(high, 0), bound)
         if bound is None:
             raise op.error(
@@ -280,12 +284,12 @@ class Inference:
             )
         bound = min(bound, MOST_SIZE) if isinstance(bound, int) else bound
         count = actual()
-        if not is_sure or not at_most(high, bound):
+        if number.needs or high is None or not (at_most(0, low) and at_most(high, bound)):
             count = count if count.element is ir.i32 else count.to(ir.i64)
             wish = f"needs the size that it takes from data to be from 0 to {plain_text(bound)}"
             self.refuse_if(op, (count < 0) | (count > bound), f"{subject(op)} {wish}")
-        self._measures[formula] = self._measured(op, count, "count", bound)
-        return self._measures[formula]
+        self._measures[number] = self._measured(op, count, "count", bound)
+        return self._measures[number]
 
     def refuse_if(self, op: ir.Operation, is_wrong: Tensor, message: str) -> None:
         """Stops the call on a fault that shows only in its data."""

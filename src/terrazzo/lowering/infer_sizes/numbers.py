@@ -7,6 +7,7 @@ has a symbol of its own, which cancels where, say, a slice's start is taken from
 import itertools
 import math
 import operator
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import reduce
@@ -25,16 +26,19 @@ from terrazzo.support.sizes import (
     Size,
     Symbol,
     at_most,
+    bounds_without,
     greatest,
     is_below,
     least,
+    most,
     plain_text,
     symbol,
     symbols_in,
 )
 
 # The range of data. It is far beyond any type's, so a bound that stems from it is easy to tell.
-UNBOUNDED = 2**200
+_UNBOUNDED = 2**200
+_HUGE = re.compile("[0-9]{30}")
 _DATA = "%"  # How the names of its symbols begin.
 _MOST_ELEMENTS = 2 * MOST_RANK
 _DEEPEST_DATA = 24  # How many ops back the origin of data is followed.
@@ -49,7 +53,27 @@ class Number:
 
     @property
     def is_data(self) -> bool:
-        return bool(data_in(self.formula))
+        return bool(data_in(self.formula, *(need.margin for need in self.needs)))
+
+
+def distance(start: Number, limit: Number) -> Number:
+    """From the start of a slice, which may be any data, to a limit that is computed from it."""
+    ends = start.formula, limit.formula
+    needs = [
+        need
+        for need in _needs_of([start, limit])
+        if not (start.is_data and (need in start.needs or need.shown[0] in ends))
+    ]
+    span = limit.formula - start.formula
+    return Number(span, _needs_of([start, limit]) if data_in(span) else tuple(needs))
+
+
+def data_bounds(formula: Size) -> tuple[Size, Size | None]:
+    """Formulas with no data in them that it never passes. Data may have no upper bound."""
+    low, high = bounds_without(formula, data_in(formula))
+    if most(high) ** 2 >= _UNBOUNDED:
+        return low, None
+    return low, most(high) if _HUGE.search(str(high)) else high
 
 
 def data_in(*formulas: Size) -> list[Symbol]:
@@ -142,7 +166,7 @@ class Numbers:
         formula = _formula(op, formulas)
         if formula is None or (not isinstance(formula, int) and _is_long(formula)):
             return self._data(op.results[0])
-        if isinstance(op, hlo.Divide | hlo.Remainder) and not is_below(formulas[1], 0):
+        if isinstance(op, hlo.Divide | hlo.Remainder) and not _is_plain_divisor(formulas[1]):
             needs += _unless_sure(op, formulas[1] - 1, "needs a positive divisor", formulas[1])
             self._divisions.setdefault(formula, {})[formulas[0], formulas[1]] = None
         if op.results[0].shaped.element is ir.i1:
@@ -209,7 +233,7 @@ def _range_of_data(value: ir.Value) -> tuple[int, Size]:
         return low, high
     if isinstance(op := value.op, hlo.Reduce) and _is_count(op):
         return 0, math.prod(op.inputs[0].shaped.shape[axis] for axis in op.dimensions)
-    return low and -UNBOUNDED, UNBOUNDED
+    return low and -_UNBOUNDED, _UNBOUNDED
 
 
 def _is_count(op: hlo.Reduce) -> bool:
@@ -267,8 +291,15 @@ def _sign(a: Size) -> Size:
     return least(greatest(a, -1), 1)
 
 
+def _is_plain_divisor(b: Size) -> bool:
+    """Whether `_quotient` is right for it, though it is not positive."""
+    return b == 0 or is_below(b, 0)
+
+
 def _quotient(a: Size, b: Size) -> Size:
     """Rounded towards zero."""
+    if b == 0:
+        return -1
     if is_below(b, 0):
         return -_quotient(a, -b)
     return greatest(a, 0) // b - greatest(-a, 0) // b
@@ -327,8 +358,7 @@ def _formula(op: ir.Operation, formulas: list[Size]) -> Size | None:
     takes_booleans = op.operands[-1].shaped.element is ir.i1
     if not isinstance(op, hlo.Compare | hlo.Convert):
         meaning = (_LOGIC if takes_booleans else _ARITHMETIC).get(type(op))
-        is_by_zero = isinstance(op, hlo.Divide | hlo.Remainder) and formulas[1] == 0
-        return meaning(*formulas) if meaning and not is_by_zero else None
+        return meaning(*formulas) if meaning else None
     numbers = [*map(_bit, formulas)] if takes_booleans else formulas
     if isinstance(op, hlo.Compare):
         return _COMPARISONS[op.comparison_direction](*numbers)

@@ -43,7 +43,7 @@ def plain_text(size: Size) -> str:
             return atom.name
         return f"{atom.kind}({plain_text(atom.left)}, {plain_text(atom.right)})"
 
-    return formula_text(size, text_of)
+    return str(size) if isinstance(size, int) else formula_text(size, text_of)
 
 
 def parse_size(text: str, symbols: Mapping[str, Size] | None = None, simplify: bool = True) -> Size:
