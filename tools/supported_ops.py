@@ -17,7 +17,8 @@ TEMPLATE = """\
 # Supported ops
 
 `reference`, `cpu` and `vulkan` run the same ops. What they do not run gets an error at its line.
-Shapes are static, and elements are {elements}.
+Ranks are static, a size may be [known only at the call](passes.md#inferring-sizes), and elements are
+{elements}.
 
 ## Elementwise ops
 
@@ -44,6 +45,8 @@ says. In a module that JAX wrote, the whole window is dropped, as [in JAX](jax.m
 | `{approximate}` | The exact answer |
 | `lapack_?NAME_ffi`, for {routines} | As in LAPACK, but compiled like any other op |
 | `cpu_lgamma_ffi`, `cpu_digamma_ffi`, and the same for `cu` and `hip` | CHLO's functions |
+| `shape_assertion` | A range or an equality of the symbols, or else a check by each call |
+| `stablehlo.dynamic_reduce_window`, `stablehlo.dynamic_top_k`, `stablehlo.dynamic_approx_top_k`, `stablehlo.dynamic_rng_bit_generator` | The plain op, with formulas for its sizes |
 | {aliases} | `geqrf` and `orgqr` |
 | {annotations} | Ignored, where the results have the types of the operands |
 

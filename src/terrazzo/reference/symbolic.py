@@ -29,7 +29,8 @@ def _formulas_in(part: ir.Attribute) -> Sequence[Size]:
 def at_sizes(op: ir.Operation, inputs: Sequence[ir.Value], values: Mapping[str, int]) -> ir.Block:
     """A block with a static copy. It takes what the op reads, and gives its results."""
     block = ir.Block(ir.types_of(inputs))
-    block.parent = op.parent and op.parent.parent  # What an op means may depend on its module.
+    assert op.parent is not None
+    block.parent = op.parent.parent  # What an op means may depend on its module.
     mapping: dict[Any, Any] = dict(zip(inputs, block.arguments, strict=True))
     copy = block.insert(op.clone(mapping))
     block.insert(hlo.Return.create(copy.results))

@@ -124,7 +124,8 @@ class Checked(Op):
         if has_open_types(self):
             signature = ir.FunctionType(ir.types_of(self.operands), ir.types_of(self.results))
             outlines = tuple(tuple(map(_Outline.of, region.blocks)) for region in self.regions)
-            _verify_with_unknowns(type(self), signature, (*self.attributes.items(),), outlines)
+            form: Any = type(self), signature, (*self.attributes.items(),), outlines
+            _verify_with_unknowns(*form)
         else:
             self.verify_sized()
 

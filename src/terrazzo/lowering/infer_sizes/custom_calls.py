@@ -105,8 +105,10 @@ def _drop_shape_operands(inference: Inference, call: hlo.CustomCall) -> hlo.Cust
     attributes, count = dict(call.attributes), len(call.inputs) - len(call.outputs)
     given = attributes.pop(_SHAPE_OPERANDS)
     _check_form(call, len(call.inputs), len(call.outputs))
-    is_usual = isinstance(given, ir.DenseElements) and given.type.shape == (len(call.outputs),)
-    if not is_usual or count < 0 or given.array.tolist() != [*range(count, len(call.inputs))]:
+    listed = None
+    if isinstance(given, ir.DenseElements) and given.type.shape == (len(call.outputs),):
+        listed = given.array.tolist()
+    if count < 0 or listed != [*range(count, len(call.inputs))]:
         raise call.error(f"needs '{_SHAPE_OPERANDS}' to list a last operand for each result")
     if call.operand_layouts is not None:
         attributes["operand_layouts"] = ir.ArrayAttr(call.operand_layouts.items[:count])

@@ -138,7 +138,8 @@ class Numbers:
             case hlo.Concatenate():
                 return np.concatenate(operands, op.dimension)
             case hlo.Slice():
-                return operands[0][(*itertools.starmap(slice, op.ranges), ...)]
+                ranges: Any = (*itertools.starmap(slice, op.ranges), ...)
+                return operands[0][ranges]
             case hlo.Transpose():
                 return operands[0].transpose(op.permutation)
             case hlo.Reverse():
