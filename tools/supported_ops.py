@@ -17,8 +17,8 @@ TEMPLATE = """\
 # Supported ops
 
 `reference`, `cpu` and `vulkan` run the same ops. What they do not run gets an error at its line.
-Ranks are static, a size may be [known only at the call](passes.md#inferring-sizes), and elements are
-{elements}.
+Ranks are static, a size may be [known only at the call](passes.md#inferring-sizes), and elements
+are {elements}.
 
 ## Elementwise ops
 
@@ -46,7 +46,7 @@ says. In a module that JAX wrote, the whole window is dropped, as [in JAX](jax.m
 | `lapack_?NAME_ffi`, for {routines} | As in LAPACK, but compiled like any other op |
 | `cpu_lgamma_ffi`, `cpu_digamma_ffi`, and the same for `cu` and `hip` | CHLO's functions |
 | `shape_assertion` | A range or an equality of the symbols, or else a check by each call |
-| `stablehlo.dynamic_reduce_window`, `stablehlo.dynamic_top_k`, `stablehlo.dynamic_approx_top_k`, `stablehlo.dynamic_rng_bit_generator` | The plain op, with formulas for its sizes |
+| `stablehlo.dynamic_NAME`, for {dynamic} | The plain op, with formulas for its sizes |
 | {aliases} | `geqrf` and `orgqr` |
 | {annotations} | Ignored, where the results have the types of the operands |
 
@@ -108,6 +108,7 @@ def page() -> str:
         rewritten=quoted(rewritten),
         approximate=hlo.ApproxTopK.target,
         routines=quoted(list(lapack.READERS)),
+        dynamic=quoted(["approx_top_k", "reduce_window", "rng_bit_generator", "top_k"]),
         aliases=quoted(list(lapack.ALIASES)),
         annotations=quoted(sorted(calls.ANNOTATIONS)),
         refused=rows([(quoted(names), reason) for reason, names in refused.items()]),
