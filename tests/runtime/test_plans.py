@@ -2,13 +2,15 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from runtime.barriers import HOST, TRANSFER, spy, watch_barriers
 from runtime.shaders import assign, sum_shader, vulkan_code
 
-from terrazzo.artifact import ArrayType, Dispatch, If, Slice, While
+from terrazzo.artifact import ArrayType, Dispatch, If, SizeSymbol, Slice, While
+from terrazzo.support.sizes import parse_size
 
 SIZE = 16
 BYTES = ArrayType((SIZE,), "uint8")
@@ -149,3 +151,20 @@ def test_dispatches_are_recorded_once_and_replayed_with_new_addresses(gpu, monke
 
 def test_an_empty_plan_runs(gpu):
     assert gpu.load(vulkan_code([], [], []))() == ()
+
+
+def test_barriers_follow_the_sizes_of_the_call(gpu, monkeypatch):
+    """The second dispatch reads what the first has written only where there are 9 elements."""
+    part = Slice("workspace", 0, parse_size("n") - 1, 1)
+    plan = [assign(Slice("workspace", 0, 8, 1), GIVEN), assign(RESULT, part)]
+    code = code_for(plan)
+    sized = replace(
+        code.signature,
+        arguments=(BYTES, ArrayType(("n", 0), "uint8")),
+        symbols=(SizeSymbol("n", 1, SIZE),),
+    )
+    program, later_stages = gpu.load(replace(code, signature=sized)), []
+    spy(monkeypatch, gpu.driver.api, "vkCmdPipelineBarrier", lambda *a: later_stages.append(a[2]))
+    for n, recorded_so_far in (1, 0), (9, 1), (10, 1), (9, 1):
+        program(VALUES, np.zeros((n, 0), np.uint8))
+        assert sum(not later & HOST for later in later_stages) == recorded_so_far

@@ -211,3 +211,15 @@ def test_the_home_of_nobody_makes_no_folder(tmp_path, monkeypatch):
     monkeypatch.setenv(cache.FOLDER, "~no-such-user/kept")
     assert run(constant(1)) == 1
     assert not list(tmp_path.iterdir())
+
+
+def test_a_program_of_symbolic_size_is_kept(builds):
+    rows = "tensor<?x2xi32>"
+    text = f"""func.func @main(%x: {rows}) -> {rows} {{
+      %0 = stablehlo.negate %x : {rows}
+      return %0 : {rows}
+    }}"""
+    for n in 3, 0, 70:
+        x = np.arange(2 * n, dtype=np.int32).reshape(n, 2)
+        np.testing.assert_array_equal(terrazzo.compile(text)(x)[0], -x, strict=True)
+    assert len(builds) == 1
