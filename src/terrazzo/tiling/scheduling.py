@@ -5,7 +5,13 @@ import math
 from terrazzo import ir
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.blocks import Block, block_of
-from terrazzo.dialects.tile.schedules import Packed, RegisterBlock, SharedSlabs
+from terrazzo.dialects.tile.schedules import (
+    Collapsed,
+    Packed,
+    RegisterBlock,
+    SharedSlabs,
+    Vectorized,
+)
 from terrazzo.support.numbers import ceil_div, even_size, round_up
 from terrazzo.support.sizes import (
     Size,
@@ -70,6 +76,8 @@ def _schedule(kernel: tile.Kernel, family: Family, values: Values) -> None:
     with specimen(kernel, values):
         schedules = [s.schedule or family.schedule_in(kernel, s) for s in kernel.stages]
     for stage, schedule in zip(kernel.stages, schedules, strict=True):
+        if isinstance(schedule, Collapsed) and isinstance(stage.shape[-1], Symbolic):
+            schedule = Vectorized(schedule.lanes)  # Only the specimen's rows are sure to be short.
         stage.schedule = schedule
     if kernel.has_loops and kernel.budget is None:
         kernel.budget = family.budget(kernel)

@@ -18,7 +18,7 @@ from terrazzo.dialects.tile.schedules import (
 )
 from terrazzo.dialects.tile.structure import Contraction, access_strides, monoids_of, ops_behind
 from terrazzo.support.numbers import ceil_div, even_size, power_of_two, round_up
-from terrazzo.support.sizes import Symbolic, typical
+from terrazzo.support.sizes import typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import local_bytes
 from terrazzo.tiling.costs import LoadStrides, code_length, load_strides, matmul_of, widest_bytes
@@ -106,7 +106,7 @@ class ThreadFamily(Family):
         return lanes, min(counts, key=lambda count: ceil_div(needed, count) * (count + 1))
 
     def _has_short_rows(self, stage: tile.Stage, extents: Extents) -> bool:
-        if len(stage.shape) < 2 or isinstance(stage.shape[-1], Symbolic):
+        if len(stage.shape) < 2:
             return False
         before, last = extents[len(stage.shape) - 2 : len(stage.shape)]
         return last == stage.shape[-1] < self.lanes // 2 and before >= self.lanes
