@@ -101,6 +101,15 @@ def test_a_size_that_may_be_1_broadcasts_or_stays(device):
             broadcast(normal(old), normal(new))
 
 
+def test_a_result_that_is_empty_at_every_size():
+    old, new = "tensor<?x3xf32>", "tensor<?x0xf32>"
+    body = f"""%t = hlo.pad %x, %fill, low = [0, -3], high = [0, 0], interior = [0, 0]
+            : ({old}, tensor<f32>) -> {new}
+        %r = hlo.negate %t : {new}"""
+    empty = compiled(f"%x: {old}, %fill: tensor<f32>", body, new, device="cpu")
+    assert result_of(empty, normal(5, 3), np.float32(0)).shape == (5, 0)
+
+
 def test_products_that_must_be_equal_are_checked():
     matrix = "tensor<?x?xf32>"
     body = f"""%m = hlo.get_dimension_size %y, dim = 0 : ({matrix}) -> {I32}
@@ -223,7 +232,7 @@ def test_a_branch_that_is_not_taken_says_why_it_refuses():
     body = branch("%p", FIRST_THREE, f"%b = hlo.negate %y : {V}")
     choose = compiled(f"%p: tensor<i1>, %x: {V}, %y: {V}", body)
     np.testing.assert_array_equal(result_of(choose, False, normal(4), normal(3)), -normal(3))
-    with pytest.raises(Error, match="whether or not it is taken"):
+    with pytest.raises(Error, match="whether or not it runs"):
         choose(False, normal(2), normal(3))
     with pytest.raises(Error, match="branches must give the same sizes"):
         choose(False, normal(4), normal(2))

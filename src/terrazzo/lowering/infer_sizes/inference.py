@@ -45,7 +45,6 @@ Outcome = ir.Value | Sequence[ir.Value] | ir.Operation | None
 Simplifier = Callable[["Inference", Any], Outcome]
 
 _UNKNOWN = "?"  # How the name of a result's unknown size begins.
-_IN_BRANCH = "; every branch must be valid, whether or not it is taken"
 
 
 class Inference:
@@ -230,10 +229,10 @@ class Inference:
     # --- What must hold ---
 
     def require(self, op: ir.Operation, *requirements: Requirement) -> None:
+        may_not_run = any(isinstance(each, hlo.Conditional | hlo.While) for each in op.ancestors())
+        note = "; a branch or a loop must be valid whether or not it runs" * may_not_run
         for each in requirements:
-            if _is_in_branch(op):
-                each = Requirement(each.margin, each.message + _IN_BRANCH, each.shown)
-            self._requirements.add(op, each)
+            self._requirements.add(op, Requirement(each.margin, each.message + note, each.shown))
 
     def assume(self, op: ir.Operation, requirement: Requirement) -> None:
         """The same, but what the symbols can express is learned instead."""

@@ -60,6 +60,9 @@ class _Converter:
             self._tensors.update(zip(op.results, self._convert_if(op).results, strict=True))
         elif isinstance(op, sizes.Measure):
             sizes.Measure(self._tensors[op.count], op.size)
+        elif isinstance(op, hlo.BroadcastInDim) and op.result.shaped.size == 0:
+            [type] = flat_types(op.results)  # It is how a constant of symbolic shape is written.
+            self._tensors[op.result] = arith.Constant(ir.DenseElements(type, b"")).result
         elif op in self._stages and op.results[0] not in self._tensors:
             self._convert_stage(op)
 
