@@ -76,11 +76,16 @@ def _schedule(kernel: tile.Kernel, family: Family, values: Values) -> None:
     with specimen(kernel, values):
         schedules = [s.schedule or family.schedule_in(kernel, s) for s in kernel.stages]
     for stage, schedule in zip(kernel.stages, schedules, strict=True):
-        if isinstance(schedule, Collapsed) and isinstance(stage.shape[-1], Symbolic):
+        if isinstance(schedule, Collapsed) and _has_symbolic_rows(kernel, stage):
             schedule = Vectorized(schedule.lanes)  # Only the specimen's rows are sure to be short.
         stage.schedule = schedule
     if kernel.has_loops and kernel.budget is None:
         kernel.budget = family.budget(kernel)
+
+
+def _has_symbolic_rows(kernel: tile.Kernel, stage: tile.Stage) -> bool:
+    last = len(stage.shape) - 1
+    return Symbolic in (type(stage.shape[last]), type(kernel.extents_of(stage)[last]))
 
 
 def _pinned_tile(kernel: tile.Kernel, family: Family) -> tuple[int, ...] | None:
