@@ -110,6 +110,18 @@ def test_a_result_that_is_empty_at_every_size():
     assert result_of(empty, normal(5, 3), np.float32(0)).shape == (5, 0)
 
 
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+def test_nothing_can_be_gathered_from_nothing(device):
+    numbers = "collapsed_slice_dims = [0], start_index_map = [0], index_vector_dim = 1"
+    body = f"""%r = "hlo.gather"(%x, %i) {{dimension_numbers = #hlo.gather<{numbers}>,
+        slice_sizes = array<i64: 1>}} : ({V}, tensor<?xi32>) -> {V}"""
+    take = compiled(f"%x: {V}, %i: tensor<?xi32>", body, device=device)
+    assert result_of(take, normal(0), np.int32([])).shape == (0,)
+    assert result_of(take, np.float32([4, 5]), np.int32([1, 0, 7])).tolist() == [5, 4, 5]
+    with pytest.raises(Error, match="gather' at line 2"):
+        take(normal(0), np.int32([0]))
+
+
 def test_products_that_must_be_equal_are_checked():
     matrix = "tensor<?x?xf32>"
     body = f"""%m = hlo.get_dimension_size %y, dim = 0 : ({matrix}) -> {I32}

@@ -196,7 +196,7 @@ def _set_size(inference: Inference, op: hlo.SetDimensionSize) -> ir.Value:
     return resized(x.value, with_size(x.shape, axis, size))
 
 
-def _gather(inference: Inference, op: hlo.DynamicGather) -> hlo.Gather:
+def _dynamic_gather(inference: Inference, op: hlo.DynamicGather) -> hlo.Gather:
     numbers, shape = op.dimension_numbers, op.operand.shaped.shape
     dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
     declared = list(op.slice_sizes)
@@ -206,6 +206,16 @@ def _gather(inference: Inference, op: hlo.DynamicGather) -> hlo.Gather:
     slice_sizes = read_sizes(inference, op, op.sizes, declared, shape)
     operands, type = (op.operand, op.start_indices), op.result.type
     return hlo.Gather(*operands, numbers, slice_sizes, type, op.indices_are_sorted)
+
+
+def _gather(inference: Inference, op: hlo.Gather) -> None:
+    """Gathering nothing needs no element, so a dropped axis may then be empty."""
+    numbers, shape, slice_sizes = op.dimension_numbers, op.operand.shaped.shape, [*op.slice_sizes]
+    if not all(is_below(0, size) for size in (*op.start_indices.shaped.shape, *slice_sizes)):
+        for axis in numbers.collapsed_slice_dims + numbers.operand_batching_dims:
+            if slice_sizes[axis] == 1:
+                slice_sizes[axis] = least(shape[axis], 1)
+        op.slice_sizes = tuple(slice_sizes)
 
 
 def _convolution(inference: Inference, op: hlo.DynamicConv) -> hlo.Convolution | None:
@@ -234,10 +244,11 @@ SIMPLIFIERS: dict[type, Simplifier] = {
     hlo.Case: _branch,
     hlo.DynamicBroadcastInDim: _dynamic_broadcast,
     hlo.DynamicConv: _convolution,
-    hlo.DynamicGather: _gather,
+    hlo.DynamicGather: _dynamic_gather,
     hlo.DynamicIota: _iota,
     hlo.DynamicPad: _pad,
     hlo.DynamicReshape: _dynamic_reshape,
+    hlo.Gather: _gather,
     hlo.GetDimensionSize: _dimension_size,
     hlo.If: _branch,
     hlo.RealDynamicSlice: _slice,
