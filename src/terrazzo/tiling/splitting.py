@@ -10,7 +10,7 @@ from terrazzo.dialects.tile.structure import factors_of, monoids_of
 from terrazzo.rewrite import RuleSet, m
 from terrazzo.support.index import Index, unflatten, variable
 from terrazzo.support.numbers import ceil_div
-from terrazzo.support.sizes import Size, Symbolic, greatest, least, most, typical
+from terrazzo.support.sizes import Size, Symbolic, at_most, greatest, least, most, typical
 from terrazzo.tiling import spaces, tuning
 from terrazzo.tiling.costs import matmul_of
 from terrazzo.tiling.families import Family, family_of
@@ -176,7 +176,7 @@ def _both(inside: ir.Value, mask: ir.Value | None) -> ir.Value:
 def split_update(root: tile.Update) -> list[ir.Value] | None:
     """Each part reads where it starts from a tensor, so that the parts share one kernel."""
     depth, longest = math.prod(root.over), family_of(root).longest_update
-    if longest is None or most(depth) <= longest:
+    if longest is None or at_most(depth, longest):
         return None
     if isinstance(depth, Symbolic):
         return _update_in_loop(root, longest)
