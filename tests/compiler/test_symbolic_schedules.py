@@ -1,0 +1,116 @@
+"""Each schedule at symbolic sizes: one program, at sizes on both sides of its blocks and tiles."""
+
+import re
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from compiler.engines import load, lowered, small_integers, target_of
+from compiler.test_schedules import add_rows, attend, convolve, planar, statistics
+
+from terrazzo.dialects import tile
+
+# Each symbol's values, call by call.
+MATRICES = {"m": (1, 3, 20, 77, 301), "k": (700, 1, 65, 301, 19), "n": (530, 131, 7, 20, 64)}
+ROWS = {"m": (1, 2, 17, 70, 300), "n": (5000, 1, 16, 333, 7)}
+IMAGES = {"b": (1, 2, 3), "h": (3, 13, 20), "w": (37, 11, 4)}
+
+
+def exported(function, shapes, dtype=np.float32):
+    scope = jax.export.SymbolicScope()
+    specs = [jax.ShapeDtypeStruct(jax.export.symbolic_shape(s, scope=scope), dtype) for s in shapes]
+    return jax.export.export(jax.jit(function, keep_unused=True))(*specs).mlir_module()
+
+
+def calls(shapes, sizes):
+    for values in zip(*sizes.values(), strict=True):
+        named = dict(zip(sizes, values, strict=True))
+        axes = (re.findall(r"\w+", shape) for shape in shapes)
+        yield [small_integers(*(named.get(a) or int(a) for a in each)) for each in axes]
+
+
+def same(layout):
+    numbers = layout, "HWIO", layout
+    return lambda x, k: jax.lax.conv_general_dilated(
+        x, k, (2, 1), [(1, 1)] * 2, None, None, numbers
+    )
+
+
+def padded_pool(x):
+    return jax.lax.reduce_window(
+        x, -jnp.inf, jax.lax.max, (1, 3, 3), (1, 2, 2), [(0, 0), (1, 1), (1, 1)]
+    )
+
+
+def scan_rows(x, w):
+    return jax.lax.scan(lambda h, row: ((h @ w + row) % 5,) * 2, x[0], x)
+
+
+CASES = {
+    "matmul": (lambda a, b: a @ b + 1, ["m, k", "k, n"], MATRICES),
+    "transposed factors": (lambda a, b: a.T @ b.T, ["k, m", "n, k"], MATRICES),
+    "weights": (lambda a, b, c: (a @ b % 3) @ c.T, ["m, 301", "301, 450", "70, 450"], MATRICES),
+    "gradient of weights": (lambda a, b: a.T @ b, ["k, 128", "k, 70"], {"k": (1, 301, 20_001)}),
+    "clashing columns": (
+        lambda a, b: a[:, : b.shape[1] % 99 + 1].T @ b,
+        ["301, 128", "301, n"],
+        MATRICES,
+    ),
+    "matrix and vector": (lambda a, x, y: (a @ x, y @ a), ["m, n", "n", "m"], ROWS),
+    "statistics of columns": (partial(statistics, axis=0), ["m, n"], ROWS),
+    "statistics of rows": (partial(statistics, axis=1), ["m, n"], ROWS),
+    "long sums": (lambda x: (x.sum(), x.argmin(), x.sum(1)), ["3, n"], {"n": (1, 63, 300_007)}),
+    "first maximum": (lambda x: x.argmax(1), ["m, n"], ROWS),
+    "costly rows": (
+        lambda x: (y := (x - x.max(1)[:, None]) % 3) - y.sum(1)[:, None],
+        ["m, n"],
+        ROWS,
+    ),
+    "transposes": (lambda x, y: (x.T, y.transpose(1, 2, 0)), ["m, n", "3, m, 37"], ROWS),
+    "colours": (lambda x: x * jnp.arange(3.0) + x[::-1], ["n, 3"], ROWS),
+    "stacks": (lambda x: [jnp.stack([x, -x, x[::-1]], a) for a in range(3)], ["m, n"], ROWS),
+    "concatenation": (lambda x, y: jnp.concatenate([x.T.ravel(), y, x[0]]), ["m, n", "m"], ROWS),
+    "strides": (lambda x: (x[::2, ::3], jnp.pad(x, ((1, 2), (3, 0)))), ["m, n"], ROWS),
+    "attention": (attend, ["b, h, 16", "b, w, 16", "b, w, 16"], IMAGES),
+    "convolution": (same("NHWC"), ["b, h, w, 5", "3, 3, 5, 20"], IMAGES),
+    "planar convolution": (planar(), ["b, 5, h, w", "12, 5, 3, 3"], IMAGES),
+    "depthwise convolution": (convolve("NHWC", groups=18), ["b, h, w, 18", "3, 3, 1, 18"], IMAGES),
+    "pooling": (padded_pool, ["b, h, w"], IMAGES),
+    "lookup": (lambda x, i: jnp.take(x, i.astype(int) * 5, 0, mode="clip"), ["m, n", "m"], ROWS),
+    "colliding updates": (add_rows, ["9, n", "m", "m, n"], ROWS),
+    "many updates": (add_rows, ["9", "n", "n"], {"n": (1, 70_001)}),
+    "scan": (scan_rows, ["h, w, 24", "24, 24"], IMAGES),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_is_right_at_each_size(engine, name):
+    function, shapes, sizes = CASES[name]
+    program = load(engine, exported(function, shapes))
+    for inputs in calls(shapes, sizes):
+        expected = jax.tree.leaves(jax.jit(function)(*inputs))
+        for output, answer in zip(program(*inputs), expected, strict=True):
+            np.testing.assert_array_equal(
+                np.asarray(output), answer, f"{[x.shape for x in inputs]}"
+            )
+
+
+def test_a_product_has_variants_for_few_rows():
+    text = exported(jnp.matmul, ["m, 768", "768, 3072"])
+    kernels = lowered(text, "tile", target_of("cpu")).find(tile.Kernel)
+    schedules = {str(kernel.margin): kernel.stages[0].schedule for kernel in kernels}
+    assert schedules["None"].keyword == "packed"
+    assert (schedules["- m + 1"].keyword, schedules["- m + 1"].rows) == ("streamed", 1)
+
+
+def test_softmax_stays_one_kernel():
+    text = exported(jax.nn.softmax, ["m, n"])
+    assert len(lowered(text, "tile", target_of("cpu")).find(tile.Launch)) == 1
+
+
+def test_a_long_row_is_summed_in_short_chains():
+    row = np.full((2, 1 << 24), 0.1, np.float32)
+    [sums] = load("cpu", exported(lambda x: x.sum(1), ["m, n"]))(row)
+    np.testing.assert_allclose(np.asarray(sums), row.sum(1, np.float64), rtol=2e-5)
