@@ -19,7 +19,7 @@ from terrazzo.tiling.families import Family
 from terrazzo.tiling.grids import common_grid, grid_of_reads, shape_within
 from terrazzo.tiling.measures import measures_for
 from terrazzo.tiling.reshapes import Shape, reshaped_tile
-from terrazzo.tiling.specimens import is_symbolic, specimen
+from terrazzo.tiling.specimens import is_symbolic
 
 
 class Member(NamedTuple):
@@ -102,12 +102,9 @@ class _Grouper:
 
 
 def _member(stage: tile.Stage, family: Family) -> Member:
-    fewest = None
-    if is_symbolic(stage) and matmul_of(stage):
-        with specimen(stage, lambda each: max(each.low, 1)):
-            fewest = family.most_tiles(stage)
-    with specimen(stage):
-        return Member(stage, compile_cost(stage), family.most_tiles(stage), fewest)
+    is_shared = is_symbolic(stage) and matmul_of(stage)
+    fewest = family.usual_tiles(stage, lambda each: max(each.low, 1)) if is_shared else None
+    return Member(stage, compile_cost(stage), family.usual_tiles(stage), fewest)
 
 
 def _obstacle(members: list[Member], grid: Shape, old_grid: Shape, family: Family) -> str | None:

@@ -11,6 +11,7 @@ from terrazzo import ir
 from terrazzo.dialects import arith, scf, tile
 from terrazzo.dialects.tile.structure import Monoid, monoids_of
 from terrazzo.support.index import Index, flatten, unflatten
+from terrazzo.support.sizes import at_most, most, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import is_large
 from terrazzo.tiling.copies import insert_copies_in
@@ -50,10 +51,8 @@ def _can_move(loop: scf.While) -> bool:
         not v.shaped.size for op in ops if isinstance(op, scf.While | scf.If) for v in op.results
     ):
         return False
-    if any(stage.size_symbols for stage in stages):
-        return False
     # Nothing splits a reduction once it is in a kernel.
-    if any(s.pin is not None or math.prod(s.over) > tuning.LONGEST_CHAIN for s in stages):
+    if any(s.pin is not None or most(math.prod(s.over)) > tuning.LONGEST_CHAIN for s in stages):
         return False
     return sum(map(compile_cost, stages)) <= tuning.MOST_OPS
 
@@ -77,13 +76,14 @@ def _flag_of(user: ir.Operation) -> ir.Value | None:
 def _grids(loop: scf.While, family: Family) -> list[Shape]:
     """Those on which the loop is worth running, with the best first."""
     stages, vote = tile.stages_in([loop]), _vote_of(loop)
-    work, most = sum(stage.work for stage in stages), family.granularity.small_body
-    whole: list[Shape] = [()] if work <= most else []
+    work, small = sum(stage.work for stage in stages), family.granularity.small_body
+    whole: list[Shape] = [()] if most(work) <= small else []
     grid = _shared_grid(loop, vote)
-    if not grid or work // math.prod(grid) > most:
+    # With no point there would be no tile, and nothing to run what is uniform.
+    if not grid or not at_most(1, math.prod(grid)) or most(work // math.prod(grid)) > small:
         return whole
-    limits = [family.most_tiles(stage) for stage in stages if stage.size > 1 or stage is vote]
-    tiles = min(math.prod(grid), min(limits, default=1))
+    limits = [family.usual_tiles(stage) for stage in stages if stage.size != 1 or stage is vote]
+    tiles = min(typical(math.prod(grid)), min(limits, default=1))
     if vote or tiles >= tuning.FEW_TILES:
         return [grid, *whole]
     return whole or ([grid] if tiles >= family.target.workers else [])
@@ -95,17 +95,19 @@ def _shared_grid(loop: scf.While, vote: tile.Reduce | None) -> Shape:
     inside, stacks = set(tile.nested_ops([loop])), _stacks(loop)
     holders = [op for op in inside if isinstance(op, scf.While | scf.If)]
     carried = [v for op in holders for v in op.results if op is not loop or v.index not in stacks]
-    shapes = [stage.shape for stage in stages if stage.size > 1]
-    shapes += [v.shaped.shape for v in carried if v.shaped.size > 1] + ([vote.over] if vote else [])
+    shapes = [stage.shape for stage in stages if stage.size != 1]
+    shapes += [v.shaped.shape for v in carried if v.shaped.size != 1] + (
+        [vote.over] if vote else []
+    )
 
     def is_tiled(tensor: ir.Value) -> bool:
-        return tensor.shaped.size > 1 and (tensor.op or tensor.owner.parent_op) in inside
+        return tensor.shaped.size != 1 and (tensor.op or tensor.owner.parent_op) in inside
 
     grid = reduce(common_grid, shapes, shapes[0]) if shapes else ()
     for stage in stages:
         if isinstance(stage, tile.Update) and stage not in stacks.values():
             return ()
-        if stage.size > 1:
+        if stage.size != 1:
             grid = grid_of_reads(grid, stage, is_tiled)
         elif any(is_tiled(load.source) for load in stage.loads):
             return ()
@@ -124,7 +126,7 @@ def _stacks(loop: scf.While) -> dict[int, tile.Update]:
         if not isinstance(update, tile.Update) or not loop.before.arguments[position].has_one_use:
             continue
         is_alone = update.targets == (old,) and old.has_one_use and new.has_one_use
-        if is_alone and update.size > 1 and tile.writes_own_places(update):
+        if is_alone and update.size != 1 and tile.writes_own_places(update):
             found[position] = update
     return found
 

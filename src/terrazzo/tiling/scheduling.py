@@ -108,8 +108,9 @@ def _choose_tile(kernel: tile.Kernel, family: Family, values: Values) -> tuple[S
         products = [s for s in kernel.tiled_stages if matmul_of(s)]
         blocks = [block_of(stage, family.expected(stage)) for stage in products]
     if family.has_symbolic_tiles and is_symbolic(kernel):
-        if blocks:
-            return _balanced(kernel, units, grown, blocks[-1], family.target.workers)
+        if blocks or kernel.has_loops:
+            block = blocks[-1] if blocks else Block(row=0)
+            return _balanced(kernel, units, grown, block, family.target.workers)
         return _following_sizes(kernel, units, sizes, family)
     while not family.fits(kernel.ops, kernel.grid, grown) and math.prod(grown) > 1:
         largest = grown.index(max(grown))

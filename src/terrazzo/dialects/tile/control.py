@@ -50,7 +50,7 @@ class Loop(Control, name="tile.loop"):
 
     initial = Operands(FLAT_TENSOR)
     outputs = Results(FLAT_TENSOR)
-    trip_count = Attr(kinds.I64, default=None)  # Where it is known. The condition still decides.
+    trip_count = Attr(kinds.SIZE, default=None)  # Where it is known. The condition still decides.
     condition = Body()
     body = Body()
     syntax = (

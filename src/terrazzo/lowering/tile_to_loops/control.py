@@ -1,5 +1,6 @@
 """Runs a kernel's stages in order, and its loops and branches around them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from terrazzo.lowering.tile_to_loops.reductions import combine_lanes
 from terrazzo.lowering.tile_to_loops.stages import lower_stage
 from terrazzo.lowering.tile_to_loops.storage import Storage
 from terrazzo.lowering.tile_to_loops.tiles import Tile
+from terrazzo.support.sizes import greatest
 
 
 class KernelBody:
@@ -54,8 +56,8 @@ class KernelBody:
             self._nest.here(gpu.Barrier)
 
     def _loop(self, loop: tile.Loop) -> None:
-        most = max(loop.trip_count or 0, 0) + 1
-        self._nest.repeat(lambda: self._goes_on(loop), lambda: self._block(loop.body), most)
+        times = greatest(loop.trip_count or 0, 0) + 1
+        self._nest.repeat(lambda: self._goes_on(loop), lambda: self._block(loop.body), times)
 
     def _goes_on(self, loop: tile.Loop) -> ir.Value:
         self._ops(loop.condition)
@@ -71,7 +73,9 @@ class KernelBody:
         nest, place = self._nest, self._place
         self._wait_for([flag])
         buffer = place.locals.get(flag) or place.buffers[flag]
-        size = buffer.size
+        size = flag.shaped.size
+        if flag in place.locals and size != 1:
+            size = size // math.prod(place.grid) * math.prod(place.extents)
         lanes = place.lanes_for(size)
         found = [nest.constant(0, in_lanes(buffer.element, lanes))]
         with nest.sweep([size], [lanes], found) as [offset]:

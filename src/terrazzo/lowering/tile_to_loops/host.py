@@ -28,10 +28,8 @@ def convert_tile_to_loops(module: ir.Operation) -> None:
         device = gpu.Module(KERNELS, ir.Block())
     with ir.at_end(device.body):
         kernels = {k.sym_name: lower_kernel(k, family) for k in module.find(tile.Kernel)}
-        words = sorted(
-            {n for k in kernels.values() if k.is_resumable for n in (1, k.frames[0].size)}
-        )
-        clearings = {size: lower_clearing(size, family) for size in words}
+        words = {n: None for k in kernels.values() if k.is_resumable for n in (1, k.frames[0].size)}
+        clearings = {n: lower_clearing(f"clear.{i}", n, family) for i, n in enumerate(words)}
     plan = MemoryPlan(main, {name: kernel.frames for name, kernel in kernels.items()})
     sizes.require(main, *(each for kernel in kernels.values() for each in kernel.requirements))
     variants = defaultdict(list)
@@ -51,7 +49,7 @@ class _HostBuilder:
         plan: MemoryPlan,
         kernels: dict[str, Launchable],
         variants: Mapping[str, list[tuple[Size, Launchable]]],
-        clearings: dict[int, Launchable],
+        clearings: dict[Size, Launchable],
     ) -> None:
         self._old, self._plan, self._kernels = old, plan, kernels
         self._variants = variants  # Those of each kernel, with their margins.
@@ -114,7 +112,7 @@ class _HostBuilder:
         self._dispatch(kernel, buffers, indicator(-1 - passed))
 
     def _launch_until_finished(
-        self, kernel: Launchable, buffers: list[ir.Value], status: int
+        self, kernel: Launchable, buffers: list[ir.Value], status: Size
     ) -> None:
         """A tile that suspends its loops sets the first word of the kernel's status."""
         self._clear(status, kernel.frames[0].size)
@@ -126,7 +124,7 @@ class _HostBuilder:
             self._clear(status, 1)
             scf.Yield([])
 
-    def _clear(self, offset: int, words: int) -> None:
+    def _clear(self, offset: Size, words: Size) -> None:
         self._dispatch(
             self._clearings[words], [self._view(offset, tile.flat_tensor(words, ir.i32))]
         )

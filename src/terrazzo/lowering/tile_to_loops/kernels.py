@@ -13,7 +13,7 @@ from terrazzo.lowering.tile_to_loops.resuming import ResumableBody
 from terrazzo.lowering.tile_to_loops.scalars import Scalars
 from terrazzo.lowering.tile_to_loops.storage import Storage
 from terrazzo.lowering.tile_to_loops.tiles import LocalMemory, Tile
-from terrazzo.support.sizes import Requirement, Size
+from terrazzo.support.sizes import Requirement, Size, most
 from terrazzo.tiling.families import Family
 
 
@@ -72,7 +72,7 @@ def _check_scheduled(kernel: tile.Kernel, family: Family) -> None:
         family.check_schedule(stage)
 
 
-def lower_clearing(words: int, family: Family) -> Launchable:
+def lower_clearing(name: str, words: Size, family: Family) -> Launchable:
     """Builds a kernel that writes so many words of zeros."""
     type, body, zero = tile.flat_tensor(words, ir.i32), ir.Block(), ir.Block()
     with ir.at_end(zero):
@@ -80,6 +80,6 @@ def lower_clearing(words: int, family: Family) -> Launchable:
     with ir.at_end(body):
         tile.Return(tile.Map((words,), [type], schedule=Vectorized(), body=zero).outputs)
     with ir.at_end(ir.Block()):
-        kernel = tile.Kernel(f"clear.{words}", ir.FunctionType((), (type,)), (words,), region=body)
-    kernel.tile = (min(words, family.granularity.tile_points),)
+        kernel = tile.Kernel(name, ir.FunctionType((), (type,)), (words,), region=body)
+    kernel.tile = (min(most(words), family.granularity.tile_points),)
     return lower_kernel(kernel, family)

@@ -14,6 +14,7 @@ from terrazzo.lowering.tile_to_loops.control import KernelBody
 from terrazzo.lowering.tile_to_loops.storage import Storage
 from terrazzo.lowering.tile_to_loops.tiles import LocalMemory, Tile
 from terrazzo.support.index import Index
+from terrazzo.support.sizes import least
 
 
 class _Variable:
@@ -128,7 +129,7 @@ class ResumableBody(KernelBody):
 
         def body() -> None:
             self._block(loop.body)
-            cost = nest.constant(min(nest.iterations - before, self._kernel.budget or 0), ir.i32)
+            cost = nest.number(least(nest.iterations - before, self._kernel.budget or 0), ir.i32)
             self._budget.set(nest.pure(arith.SubI, self._budget.get(), cost))
 
         with nest.only_if(self._state.compare("eq", number)):

@@ -75,7 +75,10 @@ class Storage:
             if self._is_shared or life.tensors[0] not in place.buffers or slot in saves:
                 local = self._memory_of(slot, place)
                 place.locals.update({t: replace(local) for t in life.tensors})
-        self.saves = [(self._memories[slot], frame) for slot, frame in saves.items()]
+        self.saves = [
+            (replace(self._memories[slot], size=slot.size(self._points)), frame)
+            for slot, frame in saves.items()
+        ]
 
     def _memory_of(self, slot: Slot, place: Tile) -> Buffer:
         if slot not in self._memories:

@@ -13,7 +13,7 @@ from terrazzo.lowering.tile_to_loops.buffers import Buffer, buffer_type
 from terrazzo.lowering.tile_to_loops.nest import Nest
 from terrazzo.support.index import Index, unflatten
 from terrazzo.support.numbers import ceil_div, power_of_two
-from terrazzo.support.sizes import Size, Symbolic, most, typical
+from terrazzo.support.sizes import Size, Symbolic, content, most, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import bytes_of
 from terrazzo.tiling.families import Family
@@ -112,9 +112,14 @@ class Tile:
         """The tile so many after this one, which is likely to be the same worker's."""
         return replace(self, number=self.nest.named(self.number + tiles))
 
-    def lanes_for(self, size: int) -> int:
-        """For a plain pass over so many elements."""
-        return power_of_two(size, max(self.target.vector_bytes // 4, 1))
+    def lanes_for(self, size: Size) -> int:
+        """For a plain pass over so many elements, with no mask."""
+        lanes = max(self.target.vector_bytes // 4, 1)
+        return (
+            math.gcd(content(size), lanes)
+            if isinstance(size, Symbolic)
+            else power_of_two(size, lanes)
+        )
 
     def uniform(self) -> "Tile":
         """The same worker, for a stage that is one for all the tiles."""

@@ -10,6 +10,7 @@ from terrazzo import ir
 from terrazzo.dialects import math as math_ops
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.structure import contraction_of
+from terrazzo.support.sizes import at_most, most
 from terrazzo.tiling import spaces
 from terrazzo.tiling.attention.fusing import fuse
 from terrazzo.tiling.attention.matching import match_attention
@@ -26,15 +27,19 @@ def fuse_attention(module: ir.Operation) -> None:
     """Makes one kernel of each long softmax and the products around it, which stores no scores."""
     stages, family = spaces.free_stages(module), family_of(module)
     longest, kernels = family.granularity.longest_softmax, Kernels(module)
-    if any(stage.size_symbols for stage in stages):
-        return
-    long = [s for s in stages if isinstance(s, tile.Reduce) and math.prod(s.over) > longest]
+    long = [s for s in stages if isinstance(s, tile.Reduce) and _may_be_long(s, longest)]
     candidates = [s for s in long if contraction_of(s) and _follows_exp(s, _MOST_MAPS)]
     for stage in candidates:
         if not stage.erased and (found := match_attention(stage)):
             fuse(found, kernels, family)
     if candidates:
         spaces.simplify_spaces(module)
+
+
+def _may_be_long(stage: tile.Reduce, longest: int) -> bool:
+    """Online softmax needs a key: over none, it would divide by an empty sum."""
+    keys = math.prod(stage.over)
+    return most(keys) > longest and at_most(1, keys)
 
 
 def _follows_exp(stage: tile.Stage, depth: int) -> bool:

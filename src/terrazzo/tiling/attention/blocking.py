@@ -12,6 +12,7 @@ from terrazzo.dialects import arith, tile
 from terrazzo.dialects.tile.structure import monoids_of
 from terrazzo.support.index import Index, unflatten
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Size
 from terrazzo.tiling.attention.building import (
     SUM,
     Code,
@@ -19,6 +20,8 @@ from terrazzo.tiling.attention.building import (
     clamped,
     converted,
     exponential,
+    headroom,
+    number_of,
     wrapped,
 )
 from terrazzo.tiling.attention.matching import Attention, Statistic, Wrapper
@@ -30,7 +33,7 @@ Tensors = Sequence[ir.Value]
 class KeyLoop:
     """Builds the loop at the insertion point. It carries a tensor for each statistic."""
 
-    def __init__(self, attention: Attention, block: int, flag: Flag | None) -> None:
+    def __init__(self, attention: Attention, block: Size, flag: Flag | None) -> None:
         self._attention, self._block, self._flag = attention, block, flag
         self._count, self._type = ceil_div(attention.keys, block), attention.output.term.type
         self._rank, self._statistics = len(attention.rows), attention.carried
@@ -63,7 +66,7 @@ class KeyLoop:
     # --- Counting ---
 
     def _goes_on(self, code: Code, counter: ir.Value) -> ir.Value:
-        more = arith.CmpI("slt", code.own(counter, 0), arith.constant(self._count, ir.i32))
+        more = arith.CmpI("slt", code.own(counter, 0), number_of(self._count))
         return arith.ExtUI(more.result, ir.i32).result
 
     def _next_number(self, code: Code) -> Tensors:
@@ -71,7 +74,7 @@ class KeyLoop:
 
     def _key(self, code: Code, step: Index) -> Index:
         """The last block shifts inwards."""
-        first = arith.MulI(code.own(self._counter, 0), arith.constant(self._block, ir.i32))
+        first = arith.MulI(code.own(self._counter, 0), number_of(self._block))
         return clamped(first.result, self._attention.keys - self._block + 1) + step
 
     def _if_new(self, code: Code, step: Index, value: ir.Value, otherwise: float) -> ir.Value:
@@ -79,7 +82,7 @@ class KeyLoop:
         overlap = self._count * self._block - self._attention.keys
         if not overlap:
             return value
-        last = arith.constant(self._count - 1, ir.i32)
+        last = number_of(self._count - 1)
         is_earlier = arith.CmpI("slt", code.own(self._counter, 0), last).result
         is_past = tile.Within.of(step - overlap, self._block).result
         is_new = arith.OrI(is_earlier, is_past).result
@@ -172,7 +175,7 @@ class KeyLoop:
     def _weights(self, scores: ir.Value, shift: ir.Value, wrappers: Sequence[Wrapper]) -> ir.Value:
         def weight(code: Code) -> Tensors:
             exponent = arith.SubF(self._in_block(code, scores), code.own(shift, self._rank))
-            scale = arith.constant(1 / self._attention.headroom, self._type)
+            scale = headroom(self._attention, self._type, inverted=True)
             value = arith.MulF(exponential(self._attention, exponent.result), scale).result
             for wrapper in wrappers:
                 value = wrapped(wrapper, value, self._at_key(code, wrapper.other, {}))

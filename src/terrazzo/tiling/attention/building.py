@@ -8,6 +8,7 @@ from terrazzo.dialects import arith, tile
 from terrazzo.dialects import math as math_ops
 from terrazzo.dialects.tile.structure import Monoid
 from terrazzo.support.index import Index, flatten, variable
+from terrazzo.support.sizes import Size, Symbolic
 from terrazzo.tiling.attention.matching import Attention, Wrapper
 from terrazzo.tiling.inlining import Inliner
 
@@ -76,9 +77,25 @@ class Stages:
         return [tile.flat_tensor(math.prod(self.shape), v.type) for v in body.terminator.operands]
 
 
-def clamped(number: ir.Value, extent: int) -> Index:
+def number_of(size: Size) -> ir.Value:
+    """As an `i32`."""
+    if isinstance(size, Symbolic):
+        return tile.IndexValue.of(Index(size), ir.i32).result
+    return arith.constant(size, ir.i32)
+
+
+def headroom(attention: Attention, type: ir.Type, inverted: bool = False) -> ir.Value:
+    """The loop keeps its sums smaller by this, so that they overflow no sooner than a mean."""
+    if not isinstance(attention.keys, Symbolic):
+        return arith.constant(2.0 ** (attention.keys.bit_length() * (-1 if inverted else 1)), type)
+    keys = arith.SIToFP(number_of(attention.keys), type).result
+    room = arith.AddF(keys, keys).result
+    return arith.DivF(arith.constant(1, type), room).result if inverted else room
+
+
+def clamped(number: ir.Value, extent: Size) -> Index:
     """An `i32` that is not negative, as an index below `extent`."""
-    nearest = arith.MinUI(number, arith.constant(extent - 1, ir.i32)).result
+    nearest = arith.MinUI(number, number_of(extent - 1)).result
     return variable(arith.IndexCast(nearest, ir.index).result, extent)
 
 

@@ -6,7 +6,15 @@ from functools import reduce
 from terrazzo import ir
 from terrazzo.dialects import arith
 from terrazzo.support.index import Index, flatten
-from terrazzo.tiling.attention.building import ANY, Code, Stages, converted, exponential, wrapped
+from terrazzo.tiling.attention.building import (
+    ANY,
+    Code,
+    Stages,
+    converted,
+    exponential,
+    headroom,
+    wrapped,
+)
 from terrazzo.tiling.attention.matching import Attention, Statistic, Wrapper
 
 
@@ -77,7 +85,7 @@ class Epilogue:
             value = arith.MulF(code.own(carried[statistic], rank), factor).result
             for wrapper in statistic.wrappers:
                 value = self._wrap(code, statistic, wrapper, value, given)
-            value = arith.MulF(value, arith.constant(attention.headroom, value.type)).result
+            value = arith.MulF(value, headroom(attention, value.type)).result
         elif statistic is attention.maximum or statistic not in carried:
             value = converted(highest, statistic.term.type)
         else:

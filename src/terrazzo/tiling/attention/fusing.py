@@ -10,6 +10,7 @@ from terrazzo.dialects import scf, tile
 from terrazzo.dialects.tile.structure import ops_behind
 from terrazzo.support.index import Index, Quotient, flatten
 from terrazzo.support.numbers import ceil_div, even_size
+from terrazzo.support.sizes import Size, least, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.attention.blocking import KeyLoop
 from terrazzo.tiling.attention.building import Stages
@@ -34,6 +35,7 @@ def fuse(attention: Attention, kernels: Kernels, family: Family) -> None:
     block = family.granularity.key_block if _is_acyclic(attention, old) else 0
     while block >= tuning.LEAST_KEY_BLOCK:
         size = even_size(attention.keys, ceil_div(attention.keys, block), tuning.LEAST_KEY_BLOCK)
+        size = least(size, block)  # It is no more, but a formula would not show that.
         if _replace(attention, size, old, kernels, family):
             return
         block //= 2
@@ -73,7 +75,7 @@ def _is_acyclic(attention: Attention, dependents: list[ir.Operation]) -> bool:
 
 def _layout(attention: Attention, statistic: Statistic) -> _Layout | None:
     """How the statistic lies in memory, if it is dense. A row's axis may be split, and shuffled."""
-    terms = sorted(statistic.offset.terms.items(), key=lambda term: -term[1])
+    terms = sorted(statistic.offset.terms.items(), key=lambda term: -typical(term[1]))
     shape = [atom.bounds[1] + 1 for atom, _ in terms]
     point, position = tile.dimensions(shape), defaultdict[Hashable, Index](Index)
     for (atom, _), index in zip(terms, point, strict=True):
@@ -88,7 +90,7 @@ def _layout(attention: Attention, statistic: Statistic) -> _Layout | None:
 
 
 def _replace(
-    attention: Attention, block: int, old: list[ir.Operation], kernels: Kernels, family: Family
+    attention: Attention, block: Size, old: list[ir.Operation], kernels: Kernels, family: Family
 ) -> bool:
     """Builds the kernel just after the old stages, and takes it back if it does not fit.
 

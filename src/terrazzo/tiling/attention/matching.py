@@ -29,6 +29,7 @@ from terrazzo.dialects.tile.structure import (
     ops_behind,
 )
 from terrazzo.support.index import Index, flatten, unflatten
+from terrazzo.support.sizes import Size, most, typical
 from terrazzo.tiling import spaces, tuning
 from terrazzo.tiling.inlining import Inliner
 
@@ -87,7 +88,7 @@ class Attention:
     stages: set[ir.Operation]  # All that the scores flow through.
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[Size, ...]:
         return self.output.stage.shape
 
     @property
@@ -95,17 +96,12 @@ class Attention:
         return [axis for axis in range(len(self.shape)) if axis not in self.rows]
 
     @property
-    def keys(self) -> int:
+    def keys(self) -> Size:
         return math.prod(self.output.stage.over)
 
     @property
     def carried(self) -> list[Statistic]:
         return self.extremes + self.sums
-
-    @property
-    def headroom(self) -> float:
-        """The loop keeps its sums smaller by this, so that they overflow no sooner than a mean."""
-        return float(1 << self.keys.bit_length())
 
     def varies_with_key(self, value: ir.Value) -> bool:
         return len(self.shape) in self.axes[value]
@@ -140,7 +136,7 @@ def _split_rows(found: Attention) -> bool:
     accesses = (op for op in ops_behind([found.score]) if isinstance(op, tile.Access))
     indices = [access.index_at(point) for access in accesses]
     for axis, extents in spaces.splits(indices, len(found.shape)):
-        if axis != found.rows[-1] or extents[1] > tuning.FEW_ROWS:
+        if axis != found.rows[-1] or typical(extents[1]) > tuning.FEW_ROWS:
             spaces.reshape(
                 stage, (*stage.shape[:axis], *extents, *stage.shape[axis + 1 :]), stage.over
             )
@@ -185,7 +181,7 @@ class _Matcher:
         stage, varying = self._stage, dependences(self._stage)
         axes = [axis for axis in range(len(stage.shape)) if axis in varying[weight]]
         queries = [axis for axis in axes if axis not in varying[value]]
-        if math.prod(stage.shape[axis] for axis in queries) <= tuning.FEW_ROWS:
+        if most(math.prod(stage.shape[axis] for axis in queries)) <= tuning.FEW_ROWS:
             raise _Mismatch  # So few rows of scores take no more memory than the keys do.
         rows = [axis for axis in axes if axis not in queries] + queries
         self._scores = math.prod(stage.shape[axis] for axis in rows) * self._keys

@@ -15,8 +15,17 @@ from terrazzo.dialects import math as math_ops
 from terrazzo.dialects.tile.structure import dependences, factors_of, monoids_of, ops_behind
 from terrazzo.support.index import Index, flatten
 from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Size, Symbolic, greatest, least
 from terrazzo.tiling import tuning
-from terrazzo.tiling.attention.building import ANY, MAXIMUM, Code, Stages, clamped, converted
+from terrazzo.tiling.attention.building import (
+    ANY,
+    MAXIMUM,
+    Code,
+    Stages,
+    clamped,
+    converted,
+    number_of,
+)
 from terrazzo.tiling.attention.matching import Attention, Statistic
 
 # Below minus these, an exponential is 0.
@@ -29,7 +38,7 @@ Interval = tuple[ir.Value, ir.Value]
 Flag = Callable[[Code, Index], ir.Value]
 
 
-def needed_blocks(attention: Attention, block: int) -> Flag | None:
+def needed_blocks(attention: Attention, block: Size) -> Flag | None:
     """Builds the stages that look at the mask, if there is one and the scores can be bounded."""
     scored, masks = _trace(attention)
     is_masked = any(map(attention.varies_with_key, masks))
@@ -81,14 +90,14 @@ def _survives_skipping(extreme: Statistic, attention: Attention) -> bool:
 
 
 def _flags(
-    attention: Attention, axes: list[int], bounds: "_Bounds", floor: ir.Value, block: int
+    attention: Attention, axes: list[int], bounds: "_Bounds", floor: ir.Value, block: Size
 ) -> Flag:
     """One for each block and group of queries: few enough to take no memory to speak of."""
     keys, count, extents = attention.keys, ceil_div(attention.keys, block), attention.shape
     grouped = attention.rows[-1] if attention.rows[-1] in axes else None
     outer = [axis for axis in axes if axis != grouped]
     queries = 1 if grouped is None else extents[grouped]
-    group = min(tuning.QUERIES_PER_FLAG, queries)
+    group = greatest(least(tuning.QUERIES_PER_FLAG, queries), 1)
     stages = Stages(attention, outer, ceil_div(queries, group), count)
 
     def inside(index: Index, extent: int) -> Index:
@@ -103,9 +112,9 @@ def _flags(
         if grouped is not None:
             code.position[grouped] = row
         _, high = bounds.of(code, inside(blocks * block, keys - block + 1) + key)
-        least = code.own(floor, len(outer), (row, queries))
+        lowest = code.own(floor, len(outer), (row, queries))
         margin = arith.constant(_UNDERFLOW[high.type] / attention.rate, high.type)
-        reaches = arith.CmpF("uge", high, arith.SubF(least, margin).result).result
+        reaches = arith.CmpF("uge", high, arith.SubF(lowest, margin).result).result
         return arith.ExtUI(reaches, ir.i32).result
 
     flags = stages.reduce([group, block], ANY, is_needed)
@@ -132,7 +141,9 @@ class _Bounds:
 
         def limit(code: Code) -> list[ir.Value]:
             term = arith.MulF(*(code.own(each, 0) for each in largest)).result
-            return [arith.MulF(term, arith.constant(2 * math.prod(product.over), term.type)).result]
+            if isinstance(count := 2 * math.prod(product.over), Symbolic):
+                return [arith.MulF(term, arith.SIToFP(number_of(count), term.type).result).result]
+            return [arith.MulF(term, arith.constant(count, term.type)).result]
 
         return Stages(self._attention, ()).map(limit)[0]
 

@@ -11,9 +11,9 @@ from terrazzo.dialects import tile
 from terrazzo.dialects.tile.blocks import Block, block_of
 from terrazzo.dialects.tile.schedules import Schedule, Streamed
 from terrazzo.support.numbers import ceil_div
-from terrazzo.support.sizes import Requirement, Size, greatest
+from terrazzo.support.sizes import Requirement, Size, greatest, most, typical_value
 from terrazzo.tiling import tuning
-from terrazzo.tiling.specimens import specimen
+from terrazzo.tiling.specimens import Values, specimen
 
 Extents = Sequence[Size]
 
@@ -108,6 +108,11 @@ class Family(ABC):
         """Into how many tiles its leading axes can be split without slowing it."""
         return count_tiles(stage.shape, self.granule(stage, self.expected(stage)))
 
+    def usual_tiles(self, stage: tile.Stage, values: Values = typical_value) -> int:
+        """The same, for a stage that may have symbolic sizes."""
+        with specimen(stage, values):
+            return self.most_tiles(stage)
+
     @property
     def enough_tiles(self) -> int:
         """So many keep the workers busy."""
@@ -152,7 +157,7 @@ def total_steps(ops: Iterable[ir.Operation], steps: Callable[[tile.Stage], int])
         elif isinstance(op, tile.Control):
             count = op.trip_count if isinstance(op, tile.Loop) else 0
             once = 1 + sum(total_steps(block, steps) for block in op.blocks)
-            total += math.inf if count is None else (max(count, 0) + 1) * once
+            total += math.inf if count is None else (max(most(count), 0) + 1) * once
     return total
 
 

@@ -18,12 +18,13 @@ from terrazzo.dialects.tile.schedules import (
 )
 from terrazzo.dialects.tile.structure import Contraction, access_strides, monoids_of, ops_behind
 from terrazzo.support.numbers import ceil_div, even_size, power_of_two, round_up
-from terrazzo.support.sizes import typical
+from terrazzo.support.sizes import most, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import local_bytes
 from terrazzo.tiling.costs import LoadStrides, code_length, load_strides, matmul_of, widest_bytes
 from terrazzo.tiling.families import choices
 from terrazzo.tiling.families.base import Extents, Family, count_tiles, matrix_tile, total_steps
+from terrazzo.tiling.specimens import number_at
 
 
 class ThreadFamily(Family):
@@ -159,11 +160,11 @@ class ThreadFamily(Family):
         """Only the host looks for Ctrl-C, so the kernel goes back to it now and then."""
 
         def steps(stage: tile.Stage) -> int:
-            return stage.work // math.prod(self.granule(stage, self.expected(stage)))
+            return most(stage.work) // math.prod(self.granule(stage, self.expected(stage)))
 
         if total_steps(kernel.ops, steps) <= tuning.POLLS_SKIPPED * tuning.STEPS_BETWEEN_POLLS:
             return None
-        rounds = ceil_div(math.prod(kernel.tile_counts), self.target.workers)
+        rounds = ceil_div(number_at(math.prod(kernel.tile_counts)), self.target.workers)
         return max(tuning.STEPS_BETWEEN_POLLS // rounds, tuning.LEAST_BUDGET)
 
     def most_tiles(self, stage: tile.Stage) -> int:
