@@ -326,7 +326,12 @@ def indicator(margin: Size) -> Size:
 
 
 def _lesser(a: Size, b: Size) -> Size:
-    return a if at_most(a, b) else b if at_most(b, a) else _extreme("min", a, b)
+    return a if _is_capped(a, b) else b if _is_capped(b, a) else _extreme("min", a, b)
+
+
+def _is_capped(size: Size, limit: Size) -> bool:
+    """A number stays in a minimum unless `most` sees that it holds, so `most` never passes it."""
+    return most(size) <= limit if isinstance(limit, int) else at_most(size, limit)
 
 
 def _greater(a: Size, b: Size) -> Size:
