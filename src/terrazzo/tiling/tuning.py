@@ -116,7 +116,7 @@ IMBALANCE = 0.2
 # --- Symbolic sizes ---
 
 # A contraction has a variant for each class of its rows and columns: at most so many, as a rule so.
-ROW_CLASSES = (1, 1), (4, 4), (FEW_ROWS, 12)
+ROW_CLASSES = (1, 1), (4, 4), (FEW_ROWS, 16), (128, 96)
 COLUMN_CLASSES = (16, 16), (32, 32)
 # Below so many tiles for each worker, a contraction's tiles are made a multiple of the workers.
 EVEN_ROUNDS = 4

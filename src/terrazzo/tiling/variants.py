@@ -5,7 +5,7 @@ at any size, so the call's choice changes only the speed.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from terrazzo.dialects import tile
@@ -23,21 +23,28 @@ class Regime(NamedTuple):
     values: Values
 
 
-def regimes(kernel: tile.Kernel) -> Iterator[Regime]:
-    """Those of its largest contraction, in the order in which a call tests them."""
+def regimes(kernel: tile.Kernel) -> list[list[Regime]]:
+    """A series for each side of its largest contraction, in the order that a call tests them."""
     products = {stage: found for stage in kernel.stages if (found := matmul_of(stage))}
     if not products or kernel.has_loops:
-        return
+        return []
     stage = max(products, key=lambda stage: typical(stage.work))
     rows, columns = stage.shape[products[stage].row], stage.shape[products[stage].column]
-    for name, size, classes in (
-        ("rows", rows, tuning.ROW_CLASSES),
-        ("columns", columns, tuning.COLUMN_CLASSES),
-    ):
-        for limit, usual in classes:
-            if bounds(size)[0] <= limit < typical(size):
-                yield Regime(f"{name}{limit}", limit - size, values_for(size, usual))
-    depth = math.prod(stage.over)
+    return [
+        list(_short("rows", rows, tuning.ROW_CLASSES)),
+        list(_short("columns", columns, tuning.COLUMN_CLASSES if columns != rows else ())),
+        list(_deep(math.prod(stage.over))),
+    ]
+
+
+def _short(name: str, size: Size, classes: Iterable[tuple[int, int]]) -> Iterator[Regime]:
+    for limit, usual in classes:
+        if bounds(size)[0] <= limit < typical(size):
+            yield Regime(f"{name}{limit}", limit - size, values_for(size, usual))
+
+
+def _deep(depth: Size) -> Iterator[Regime]:
+    """A long sum needs slabs, which keep its chains of rounding errors short."""
     if typical(depth) <= tuning.LONGEST_CHAIN < bounds(depth)[1]:
         deep = tuning.LONGEST_CHAIN + 1
         yield Regime("deep", depth - deep, values_for(depth, deep))

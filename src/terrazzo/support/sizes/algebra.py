@@ -16,9 +16,8 @@ from terrazzo.support.diagnostics import Error
 
 # StableHLO gives the size of an axis as an i32.
 MOST_SIZE = 2**31 - 1
-# What the scheduler takes a symbol to be, where its range allows: whole vectors, many tiles, and
-# no power of 2, whose strides would clash in a cache.
-TYPICAL = 960
+# What the scheduler takes a symbol to be, where its range allows: whole blocks, and many tiles.
+TYPICAL = 1024
 MOST_TERMS = 4096
 # How many atoms one proof may replace with their bounds.
 _PROOF_DEPTH = 12

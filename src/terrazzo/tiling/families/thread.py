@@ -18,7 +18,7 @@ from terrazzo.dialects.tile.schedules import (
 )
 from terrazzo.dialects.tile.structure import Contraction, access_strides, monoids_of, ops_behind
 from terrazzo.support.numbers import ceil_div, even_size, power_of_two, round_up
-from terrazzo.support.sizes import Symbolic, most, typical
+from terrazzo.support.sizes import most, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import local_bytes
 from terrazzo.tiling.costs import LoadStrides, code_length, load_strides, matmul_of, widest_bytes
