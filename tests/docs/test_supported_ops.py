@@ -16,6 +16,7 @@ SUPPORTED = {op for op in supported_ops.all_ops() if not issubclass(op, hlo.Refu
 PLUMBING = set(
     map(type, parse((ROOT / "tests/stablehlo/samples/plumbing.mlir").read_text()).walk())
 )
+INFERRED = {hlo.SetDimensionSize}  # The pass infer-sizes replaces it, for every device.
 
 
 def test_the_page_is_current():
@@ -25,7 +26,7 @@ def test_the_page_is_current():
 
 def test_the_interpreter_knows_every_op():
     known = execution._MEANINGS.keys() | execution._LIST_MEANINGS.keys() | PLUMBING
-    assert SUPPORTED - known == {
+    assert SUPPORTED - known - INFERRED == {
         hlo.If,
         hlo.Rng,
         chlo.Scan,
@@ -36,5 +37,5 @@ def test_every_op_outside_the_core_has_a_rule():
     """But for the one that is expanded along with the loops around it."""
     general = set(RuleSet(decompose.empty.RULES, decompose.types.RULES))
     rules = [rule for rule in decompose._RULES if rule not in general]
-    outside = {op for op in SUPPORTED - PLUMBING if not issubclass(op, decompose.CORE)}
+    outside = {op for op in SUPPORTED - PLUMBING - INFERRED if not issubclass(op, decompose.CORE)}
     assert {op for op in outside if not any(r.pattern.may_match(op) for r in rules)} == {hlo.Rng}

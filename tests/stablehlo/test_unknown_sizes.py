@@ -66,6 +66,14 @@ def test_sizes_that_an_op_ties_become_one_symbol():
     assert result_of(copy, normal(4), normal(4)).shape == (4,)
 
 
+def test_a_long_chain_of_equal_sizes():
+    count = 600
+    steps = [f"%s{i} = hlo.add %x{i}, %s{i + 1} : {V}" for i in reversed(range(count))]
+    body = "\n".join([f"%s{count} = hlo.abs %x{count} : {V}", *steps, f"%r = hlo.abs %s0 : {V}"])
+    add = compiled(", ".join(f"%x{i}: {V}" for i in range(count + 1)), body)
+    assert {*shapes(add)} == {("x0_0",)}
+
+
 def test_a_static_operand_fixes_an_unknown_one():
     body = f"%r = hlo.add %x, %y : ({V}, tensor<4xf32>) -> {V}"
     assert shapes(compiled(f"%x: {V}, %y: tensor<4xf32>", body)) == [(4,)] * 3

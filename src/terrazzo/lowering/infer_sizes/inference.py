@@ -229,6 +229,8 @@ class Inference:
     # --- What must hold ---
 
     def require(self, op: ir.Operation, *requirements: Requirement) -> None:
+        if self.symbols.have_changed:
+            return  # This round will be dropped.
         may_not_run = any(isinstance(each, hlo.Conditional | hlo.While) for each in op.ancestors())
         note = "; a branch or a loop must be valid whether or not it runs" * may_not_run
         for each in requirements:

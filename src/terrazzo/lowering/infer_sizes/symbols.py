@@ -9,6 +9,7 @@ from terrazzo import ir
 from terrazzo.dialects import func, sizes
 from terrazzo.dialects.stablehlo.claims import with_sizes
 from terrazzo.lowering.entry import names_of
+from terrazzo.support.graphs import postorder
 from terrazzo.support.numbers import ceil_div
 from terrazzo.support.sizes import (
     MOST_SIZE,
@@ -76,11 +77,12 @@ class Symbols:
 
     def _current(self, size: Size) -> Size:
         def latest(each: Symbol) -> Size:
-            if each not in self._replaced:
-                return symbol(*each)
-            self._replaced[each] = self._current(self._replaced[each])
-            return self._replaced[each]
+            return self._replaced.get(each, symbol(*each))
 
+        # A replacement may have been replaced in its turn, along a chain of any length.
+        for each in postorder(symbols_in(size), lambda each: symbols_in(latest(each))):
+            if each in self._replaced:
+                self._replaced[each] = substitute(latest(each), latest)
         return substitute(size, latest)
 
     def _replace(self, old: Symbol, new: Size) -> None:
