@@ -25,7 +25,7 @@ def inputs():
 
 def steps(step, state, rows):
     """Runs `step(state, i, row)` for each row."""
-    indices = jnp.arange(len(rows)) * 5 % 7
+    indices = jnp.arange(rows.shape[0]) * 5 % 7
     return lax.scan(lambda state, given: (step(state, *given), None), state, (indices, rows))[0]
 
 
@@ -142,8 +142,8 @@ def accepts_a_proposal(table, rows):
 def one_hot_masks(table, rows):
     def step(state, i, row):
         t, counts = state
-        t = jnp.where((jnp.arange(ROWS) == i)[:, None], row, t)
-        return t, counts + i * jax.nn.one_hot(i * i, len(counts), dtype=int)
+        t = jnp.where((jnp.arange(t.shape[0]) == i)[:, None], row, t)
+        return t, counts + i * jax.nn.one_hot(i * i, counts.size, dtype=int)
 
     return steps(step, (table, jnp.zeros(ROWS * WIDTH, int)), rows)
 

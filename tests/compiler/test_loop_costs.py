@@ -10,6 +10,7 @@ from jax import lax
 import terrazzo
 from terrazzo import ir
 from terrazzo.dialects import scf, tile
+from terrazzo.support.sizes import typical
 
 
 def bytes_in_loops(text):
@@ -18,7 +19,9 @@ def bytes_in_loops(text):
 
     def count(op, repeats):
         if isinstance(op, tile.Stage):
-            return repeats * op.work * sum(ir.dtype_of(type).itemsize for type in op.elements)
+            return (
+                repeats * typical(op.work) * sum(ir.dtype_of(type).itemsize for type in op.elements)
+            )
         if isinstance(op, tile.Launch):
             return count(tables.lookup(op, op.kernel), repeats)
         repeats = repeats or isinstance(op, scf.While) or op.name == "tile.loop"
@@ -111,8 +114,8 @@ def random_change(rng, depth):
                 lambda t, i, row: lax.dynamic_update_slice(
                     jnp.zeros_like(t), jnp.stack([row[:5], -row[3:]]), (i * at, i)
                 ),
-                lambda t, i, row: jnp.pad(row[None], ((abs(at), len(t) - 1 - abs(at)), (0, 0))),
-                lambda t, i, row: jnp.where(jnp.arange(len(t))[:, None] == i * at, row, 0),
+                lambda t, i, row: jnp.pad(row[None], ((abs(at), t.shape[0] - 1 - abs(at)), (0, 0))),
+                lambda t, i, row: jnp.where(jnp.arange(t.shape[0])[:, None] == i * at, row, 0),
             )[form]
         a, b = term(depth - 1), term(depth - 1)
         return (
@@ -140,10 +143,10 @@ def random_change(rng, depth):
         return lax.cond(row[at] > 0, lambda: b(proposal, i, row), lambda: t)
 
     def halves(t, i, row):
-        return jnp.concatenate([a(t[: len(t) // 2], i, row), b(t[len(t) // 2 :], i, row)])
+        return jnp.concatenate([a(t[: t.shape[0] // 2], i, row), b(t[t.shape[0] // 2 :], i, row)])
 
     def inside(t, i, row):
-        half = lax.dynamic_slice_in_dim(t, i, len(t) // 2)
+        half = lax.dynamic_slice_in_dim(t, i, t.shape[0] // 2)
         return lax.dynamic_update_slice_in_dim(t, a(half, i, row), i + 1 if at > 1 else i, 0)
 
     return (

@@ -45,7 +45,7 @@ def _number(name: str) -> m.Matcher:
     return everywhere(m.constant_int(name) | m.constant_float(name))
 
 
-def _splat_of(value: ir.Value) -> ir.DenseElements | None:
+def splat_of(value: ir.Value) -> ir.DenseElements | None:
     if isinstance(value.op, BroadcastInDim) and value.shaped.is_symbolic:
         value = value.op.operand
     constant = ir.constant_of(value)
@@ -54,7 +54,7 @@ def _splat_of(value: ir.Value) -> ir.DenseElements | None:
 
 @sized_rule(m.op((BroadcastInDim, Reshape, Transpose, Slice, Reverse, DynamicSlice, Gather)))
 def fold_moved_splat(root: ir.Operation) -> ir.Value | None:
-    source, type = _splat_of(root.operands[0]), root.results[0].shaped
+    source, type = splat_of(root.operands[0]), root.results[0].shaped
     is_folded = (
         type.is_symbolic and isinstance(root, BroadcastInDim) and not root.operand.shaped.rank
     )
@@ -70,7 +70,7 @@ def fold_integer_splats(root: ops.Elementwise) -> ir.Value | None:
         return None
     numbers = []
     for operand in root.operands:
-        constant = _splat_of(operand)
+        constant = splat_of(operand)
         if constant is None or constant.splat_value is None:
             return None
         numbers.append(constant.splat_value.value)

@@ -4,9 +4,22 @@ from collections.abc import Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo.base import sizes_at
 from terrazzo.lowering.decompose.regions import is_elementwise, vectorized
 from terrazzo.rewrite import RuleSet, m
-from terrazzo.tensor import Tensor, body_of, cond, expands, where, wrap
+from terrazzo.support.sizes import least
+from terrazzo.tensor import (
+    Tensor,
+    are_static,
+    body_of,
+    cond,
+    expands,
+    scalar,
+    tensor_type,
+    unstack,
+    where,
+    wrap,
+)
 
 RULES = RuleSet()
 
@@ -41,6 +54,37 @@ def choose_within_scalar_body(root: hlo.If, condition: Tensor) -> list[Tensor] |
 def dot_to_dot_general(root: hlo.Dot) -> hlo.DotGeneral:
     numbers, type = root.dot_dimension_numbers, root.result.type
     return hlo.DotGeneral(root.lhs, root.rhs, numbers, type, root.precision_config)
+
+
+@expands(RULES, hlo.Gather)
+def gather_to_slice(root: hlo.Gather, x: Tensor, indices: Tensor) -> Tensor | None:
+    """JAX writes any slice of a symbolic tensor as a gather of one window."""
+    numbers, sizes = root.dimension_numbers, root.slice_sizes
+    axes, collapsed = numbers.start_index_map, sizes_at(sizes, numbers.collapsed_slice_dims)
+    is_single = indices.size == len(axes) > 0 and not numbers.operand_batching_dims
+    if are_static(*x.shape) or not is_single or any(size != 1 for size in collapsed):
+        return None
+    type, constant = tensor_type(sizes, x.element), ir.constant_of(indices.value)
+    if isinstance(constant, ir.DenseElements):
+        given = dict(zip(axes, constant.array.ravel().tolist(), strict=True))
+        starts = [least(max(given.get(a, 0), 0), x.shape[a] - sizes[a]) for a in range(x.rank)]
+        limits = [start + size for start, size in zip(starts, sizes, strict=True)]
+        window = hlo.Slice(x.value, starts, limits, [1] * x.rank, type).result
+    else:
+        given, zero = dict(zip(axes, _scalars(indices), strict=True)), scalar(0, indices.element)
+        corner = [given.get(axis, zero).value for axis in range(x.rank)]
+        window = hlo.DynamicSlice(x.value, corner, sizes, type).result
+    return Tensor(window).reshape(root.result.shaped.shape)
+
+
+def _scalars(x: Tensor) -> list[Tensor]:
+    """Its elements, as the values that it was made of where there are any."""
+    op = x.value.op
+    if isinstance(op, hlo.Concatenate) and x.shape[op.dimension] == x.size:
+        return [each for piece in wrap(op.inputs) for each in _scalars(piece)]
+    if isinstance(op, hlo.BroadcastInDim | hlo.Reshape) and x.size == 1:
+        return _scalars(Tensor(op.operand))
+    return unstack(x.flatten(), 0) if x.rank else [x]
 
 
 @expands(RULES, hlo.Map)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo.folds import splat_of
 from terrazzo.lowering.loop_optimization.branches import can_select
 from terrazzo.lowering.loop_optimization.control import CONTROL, tensor_ops, yielded
 from terrazzo.lowering.loop_optimization.reads import is_large, is_little_of, typical_size
@@ -82,10 +83,8 @@ class Sparsity:
                     self._differences[value] = found
 
     def of(self, value: ir.Value) -> Difference | None:
-        constant = ir.constant_of(value)
-        if isinstance(constant, ir.DenseElements) and constant.splat_value is not None:
-            return Difference(constant.splat_value)
-        return self._differences.get(value)
+        number = _splat_number(value)
+        return self._differences.get(value) if number is None else Difference(number)
 
     def fill(self, value: ir.Value) -> Number | None:
         """The number that nearly every element is, if there is one."""
@@ -254,6 +253,11 @@ class Sparsity:
         return first._replace(size=first.size + each.size, sets=first.sets + each.sets)
 
 
+def _splat_number(value: ir.Value) -> Number | None:
+    constant = splat_of(value)
+    return None if constant is None else constant.splat_value
+
+
 def _number(fill: Number) -> float:
     return abs(fill.value) if fill.type is ir.i1 else fill.value
 
@@ -288,6 +292,9 @@ def _iota_axis(value: ir.Value) -> int | None:
     match op := value.op:
         case hlo.Iota():
             return op.iota_dimension
+        case hlo.Add() | hlo.Multiply() if (number := _splat_number(op.lhs)) is not None:
+            # JAX writes a symbolic `arange` as `0 + 1 * iota`.
+            return _iota_axis(op.rhs) if number.value == isinstance(op, hlo.Multiply) else None
         case hlo.BroadcastInDim() if (axis := _iota_axis(op.operand)) is not None:
             return op.broadcast_dimensions[axis] if op.operand.shaped.shape[axis] != 1 else None
     return None
