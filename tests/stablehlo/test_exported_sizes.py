@@ -71,6 +71,12 @@ def test_one_program_agrees_with_jax_at_each_size(function):
         assert_gives(text, "reference", [x], jax.tree.leaves(jax.jit(function)(x)), 1e-4)
 
 
+def test_a_loop_in_a_kernel_shares_its_counter_among_any_number_of_points():
+    text = exported(control_flow, "a, b").mlir_module()
+    for x in normal(3, 1), normal(4, 37):
+        assert_gives(text, "cpu", [x], jax.tree.leaves(jax.jit(control_flow)(x)), 1e-5)
+
+
 @pytest.mark.parametrize(
     ("shapes", "expected"),
     [

@@ -233,7 +233,8 @@ class StageCode:
         local, rank = self.place.locals.get(op.source), len(self.place.sizes)
         buffer = local or self.place.buffers[op.source]
         if local and point.position:
-            share = op.source.shaped.size // math.prod(self.place.grid)
+            size = op.source.shaped.size  # A tensor of one element serves every point.
+            share = 0 if size == 1 else size // math.prod(self.place.grid)
             inside = op.map.at([Index()] * rank + list(point.position[rank:]), symbols)
             offset = flatten(point.position[:rank], self.place.extents) * share + inside
         else:
