@@ -143,8 +143,6 @@ def test_an_export_with_symbolic_sizes_is_called_at_static_ones():
         assert_like_jax(exported.call, x)
     program = terrazzo.compile(jax.jit(exported.call).lower(X))
     np.testing.assert_allclose(program(X)[0], exported.call(X), rtol=1e-6)
-    with pytest.raises(terrazzo.Error, match=r"use `terrazzo.jit\(exported.call\)`"):
-        terrazzo.compile(exported)
 
 
 STAGES = {

@@ -24,6 +24,7 @@ def jit(
     fn: Function | None = None,
     device: str = "cpu",
     *,
+    shapes: object = None,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: object = None,
@@ -33,11 +34,15 @@ def jit(
 ) -> Any:
     """Like `jax.jit`, but Terrazzo compiles the function, for "cpu", "vulkan" or "vulkan:N".
 
-    It also serves as a decorator, with or without options. Donations, `keep_unused` and `inline`
-    are accepted, and change nothing: an argument stays valid, and its memory is reused once it is
-    released.
+    It also serves as a decorator, with or without options. `shapes` names the axes that vary, as in
+    `shapes={"tokens": "b, s; s <= 512"}`, so that one program serves all their sizes.
+
+    Donations, `keep_unused` and `inline` are accepted, and change nothing: an argument stays valid,
+    and its memory is reused once it is released.
     """
     if importlib.util.find_spec("jax") is None:
         raise Error("terrazzo.jit needs JAX: install it with `pip install 'terrazzo[jax]'`")
-    wrap = partial(calling.Jitted, device=device, numbers=static_argnums, names=static_argnames)
+    wrap = partial(
+        calling.Jitted, device=device, shapes=shapes, numbers=static_argnums, names=static_argnames
+    )
     return wrap if fn is None else wrap(fn)

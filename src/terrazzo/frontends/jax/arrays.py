@@ -138,6 +138,16 @@ DESCRIBERS = _Describers(
 )
 
 
+def kind_and_shape(leaf: Any) -> tuple[object, tuple[int, ...]]:
+    """All that a describer tells of a leaf, with the shape apart."""
+    if type(leaf) is np.ndarray:
+        return leaf.dtype, leaf.shape
+    aval = leaf.aval if isinstance(leaf, jax.Array) else type_of(leaf)
+    device = leaf.device if isinstance(leaf, Array) else None
+    kind = type(leaf), getattr(leaf, "dtype", None), aval.weak_type, device
+    return kind, aval.shape
+
+
 def _abstract(array: Array) -> Any:
     weak = isinstance(array, Result) and array.aval.weak_type
     dtype = jax.dtypes.canonicalize_dtype(array.dtype)

@@ -20,18 +20,19 @@ from terrazzo.frontends.jax.arrays import (
     conversion,
     described_by,
     is_key,
+    kind_and_shape,
     resident,
 )
 from terrazzo.frontends.jax.lowering import lower
-from terrazzo.frontends.jax.naming import names_for
 from terrazzo.frontends.jax.private import (
     INLINE_EARLY,
     is_eager,
     is_jit_disabled,
     trace_context,
-    traced_names,
 )
+from terrazzo.frontends.jax.shapes import Shapes
 from terrazzo.frontends.jax.statics import ArgumentError, Arguments, Statics, Values
+from terrazzo.frontends.jax.symbols import is_symbolic
 from terrazzo.frontends.jax.tracing import (
     IS_TRACING,
     Trace,
@@ -43,6 +44,7 @@ from terrazzo.frontends.jax.tracing import (
 )
 from terrazzo.runtime import Array, Device, Program, open_device
 from terrazzo.runtime.array import Layout
+from terrazzo.runtime.calls import RECENT_SIZES
 from terrazzo.runtime.devices import check_device_name
 from terrazzo.runtime.memory import Buffer
 from terrazzo.support import CompilerWarning
@@ -55,7 +57,8 @@ class Variant(NamedTuple):
     program: Program
     constants: list[Array]
     is_taken: list[bool]  # Of each leaf of the arguments. An unused one goes to no device.
-    finishers: list[Callable[[Buffer], Any]]  # Each makes a leaf of the results.
+    # Each makes a leaf of the results. If there are symbols, it takes the layout before the buffer.
+    finishers: list[Callable[..., Any]]
     tree: Any
 
 
@@ -64,6 +67,7 @@ class Jitted:
         self,
         fn: Callable[..., Any],
         device: str,
+        shapes: object,
         numbers: int | Iterable[int] | None,
         names: str | Iterable[str] | None,
     ) -> None:
@@ -75,6 +79,7 @@ class Jitted:
         self._name = name_of(fn)
         statics = Statics(fn, numbers, names)
         self._statics = statics or None
+        self._shapes = None if shapes is None else Shapes(fn, shapes, statics)
         numbers, names = [*statics.numbers], [*statics.names]
         # Inlined, the arrays that it closes over join its caller's, and stay out of the text.
         self._by_jax: Any = jax.jit(
@@ -94,13 +99,17 @@ class Jitted:
         if self._statics is not None:
             dynamic, statics = self._statics.split(args, kwargs)
         leaves, tree = flatten(dynamic if kwargs else dynamic[0])
-        described: list[Hashable] = [tree, not kwargs, statics]
+        described: list[Hashable] = []
         try:
             for leaf in leaves:
                 described.append(DESCRIBERS[type(leaf)](leaf))
         except TypeError:
-            described += leaf_types(self._fn, dynamic)  # Which says what is wrong.
-        key, settings = tuple(described), trace_context()
+            described = [*leaf_types(self._fn, dynamic)]  # Which says what is wrong.
+        if self._shapes is not None:
+            for position, _, pattern in self._shapes.varying_in(dynamic, (tree, not kwargs)):
+                kind, shape = kind_and_shape(leaves[position])
+                described[position] = kind, pattern.masked(shape)
+        key, settings = (tree, not kwargs, statics, *described), trace_context()
         way = self._ways.get(key)
         if way is None or way[0] != settings:  # They are many, and quicker to compare than to hash.
             if is_jit_disabled():
@@ -112,21 +121,30 @@ class Jitted:
         _, (program, constants, is_taken, finishers, result_tree), conversions = way
         for index, convert in conversions:
             leaves[index] = convert(leaves[index])
-        buffers = program._launch([*constants, *compress(leaves, is_taken)])
-        return result_tree.unflatten(map(operator.call, finishers, buffers))
+        arrays = [*constants, *compress(leaves, is_taken)]
+        if program._only_call:
+            return result_tree.unflatten(map(operator.call, finishers, program._launch(arrays)))
+        call = program._call_for(arrays, ())
+        buffers = program._launch(arrays, (), call)
+        return result_tree.unflatten(map(operator.call, finishers, call.outputs, buffers))
 
     def export(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program for arguments like these, with its constants inside, ready to `save`.
 
         It takes the leaves of the arguments that are not static, and gives those of the results.
+        Its sizes are symbolic where theirs are, or else where `shapes` says.
         """
-        traced = trace(self._fn, *self._split(args, kwargs))
-        names = names_for(traced_names(traced.jaxpr.jaxpr), traced.tree)
-        return lower(self._name, traced.jaxpr, self._device, embed=True, names=names).program
+        dynamic, statics = self._split(args, kwargs)
+        types = leaf_types(self._fn, dynamic)
+        if self._shapes is not None and not any(map(is_symbolic, types)):
+            types = self._shapes.symbolic(dynamic, types, keeps_empty=False)
+        traced = self._trace(dynamic, types, statics)
+        return lower(self._name, traced, self._device, embed=True).program
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The types of the results, with nothing compiled."""
-        _, tree, avals = trace(self._fn, *self._split(args, kwargs))
+        dynamic, statics = self._split(args, kwargs)
+        _, tree, avals = trace(self._fn, dynamic, leaf_types(self._fn, dynamic), statics)
         return tree.unflatten(map(described_by, avals))
 
     def clear_cache(self) -> None:
@@ -153,20 +171,34 @@ class Jitted:
         leaves, tree = flatten(dynamic)
         if _any_tracer(leaves):
             return None
-        signature = (tree, statics, trace_context(), *leaf_types(self._fn, dynamic))
+        types = leaf_types(self._fn, dynamic)
         with self._compiling:
+            if self._shapes is not None:
+                types = self._shapes.symbolic(dynamic, types, keeps_empty=True)
+            signature = (tree, statics, trace_context(), *types)
             if signature not in self._variants:
-                traced = trace(self._fn, dynamic, statics)
+                traced = self._trace(dynamic, types, statics)
                 if _any_tracer(traced.jaxpr.consts):
                     return None
                 self._variants[signature] = self._compile(traced)
             return self._variants[signature]
 
+    def _trace(self, dynamic: Arguments, types: Sequence[Any], statics: Values) -> Trace:
+        try:
+            return trace(self._fn, dynamic, types, statics)
+        except jax.errors.InconclusiveDimensionOperation as error:
+            if self._shapes is not None:
+                error.add_note('In terrazzo.jit, constraints follow a shape: "b, s; s <= 512".')
+            raise
+
     def _compile(self, traced: Trace) -> Variant:
         device = open_device(self._device)
-        program, constants, is_taken = lower(self._name, traced.jaxpr, self._device, embed=False)
-        pairs = zip(traced.avals, program.signature.results, strict=True)
-        finishers = [_finisher(device, Layout.of(type), aval) for aval, type in pairs]
+        program, constants, is_taken = lower(self._name, traced, self._device, embed=False)
+        if call := program._only_call:
+            pairs = zip(call.outputs, traced.avals, strict=True)
+            finishers = [_finisher(device, layout, aval) for layout, aval in pairs]
+        else:
+            finishers = [_finisher_at_any_size(device, aval) for aval in traced.avals]
         stored = [
             resident(device, each) if isinstance(each, jax.Array) else device.store(each)
             for each in constants
@@ -197,7 +229,15 @@ def _conversions(
     return [(index, convert) for index, convert in found if convert]
 
 
-def _finisher(device: Device, layout: Layout, aval: Any) -> Callable[[Buffer], Any]:
+def _finisher_at_any_size(device: Device, aval: Any) -> Callable[..., Any]:
+    @functools.lru_cache(RECENT_SIZES)
+    def finisher(layout: Layout) -> Callable[[Buffer], Any]:
+        return _finisher(device, layout, aval.update(shape=layout.shape[: aval.ndim]))
+
+    return lambda layout, buffer: finisher(layout)(buffer)
+
+
+def _finisher(device: Device, layout: Layout, aval: Any) -> Callable[..., Any]:
     if is_key(aval):
         return lambda buffer: from_plain(aval, np.asarray(Array(device, layout, buffer)))
     if aval.dtype == jax.dtypes.float0:  # The gradient of integers, which has no values.

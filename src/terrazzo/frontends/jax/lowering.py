@@ -1,5 +1,6 @@
 """From a traced function to a program, or to an error that says which of its calls is at fault."""
 
+import functools
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
@@ -12,8 +13,10 @@ from jax.interpreters import partial_eval
 from terrazzo.compiler.driver import compile
 from terrazzo.frontends.jax import private
 from terrazzo.frontends.jax.arrays import is_key
-from terrazzo.frontends.jax.naming import named
+from terrazzo.frontends.jax.naming import named, names_for
 from terrazzo.frontends.jax.platform import lower_function
+from terrazzo.frontends.jax.symbols import is_symbolic, module_text
+from terrazzo.frontends.jax.tracing import Trace
 from terrazzo.lowering.entry import Names
 from terrazzo.runtime import Program
 from terrazzo.support import Error
@@ -33,14 +36,12 @@ class Lowered(NamedTuple):
     is_taken: list[bool]  # For each argument of the function, whether the program has it.
 
 
-def lower(
-    name: str, traced: core.ClosedJaxpr, device: str, *, embed: bool, names: Names | None = None
-) -> Lowered:
+def lower(name: str, trace: Trace, device: str, *, embed: bool) -> Lowered:
     """With `embed`, the program has the function's own arguments, and holds all its constants.
 
     Without, it lacks the unused arguments, and takes the large constants, which are never printed.
     """
-    traced, is_taken = _without_dead_code(traced, keeps_arguments=embed)
+    traced, is_taken = _without_dead_code(trace.jaxpr, keeps_arguments=embed)
     large = [
         index
         for index, value in enumerate(traced.consts)
@@ -53,19 +54,24 @@ def lower(
         return jax.core.eval_jaxpr(traced.jaxpr, values, *arguments)
 
     types = [traced.jaxpr.constvars[index].aval for index in large]
+    symbolic = [*filter(is_symbolic, traced.in_avals)]
+    own = itertools.compress(private.traced_names(trace.jaxpr.jaxpr), is_taken)
+    # Only an export, or an error about a call's sizes, shows the names.
+    names = names_for([*[""] * len(large), *own], trace.tree) if embed or symbolic else None
     try:
         program = _compile(main, [types, traced.in_avals], device, names)
     except _REFUSALS as refusal:
-        raise _explained(name, traced.jaxpr, device, refusal) from refusal
+        raise _explained(name, traced.jaxpr, symbolic, device, refusal) from refusal
     return Lowered(program, [traced.consts[index] for index in large], is_taken)
 
 
 def _without_dead_code(
     traced: core.ClosedJaxpr, keeps_arguments: bool
 ) -> tuple[core.ClosedJaxpr, list[bool]]:
-    """And whether each argument stays."""
+    """And whether each argument stays. A symbolic one does, as it gives or checks sizes."""
     results = [True] * len(traced.out_avals)
-    keep = [False] * len(traced.consts) + [keeps_arguments] * len(traced.in_avals)
+    keep = [False] * len(traced.consts)
+    keep += [keeps_arguments or is_symbolic(aval) for aval in traced.in_avals]
     jaxpr, is_used, is_taken = partial_eval.dce_jaxpr_consts(traced.jaxpr, results, keep)
     return core.ClosedJaxpr(jaxpr, [*itertools.compress(traced.consts, is_used)]), is_taken
 
@@ -73,16 +79,25 @@ def _without_dead_code(
 def _compile(
     function: Any, types: Sequence[Any], device: str, names: Names | None = None
 ) -> Program:
-    text = private.static_text(lower_function(function, types))
+    text = module_text(lower_function(function, types))
     return compile(named(text, names) if names else text, device)
 
 
-def _explained(name: str, jaxpr: core.Jaxpr, device: str, refusal: Exception) -> Error:
-    """Neither JAX's refusals nor ours know the user's call, so each kind of step is tried alone."""
+def _explained(
+    name: str, jaxpr: core.Jaxpr, symbolic: Sequence[Any], device: str, refusal: Exception
+) -> Error:
+    """Neither JAX's refusals nor ours know the user's call, so each kind of step is tried alone.
+
+    Each also takes the function's `symbolic` arguments, which give the symbols their values.
+    """
+    if symbolic and _fault_of(lambda *_: None, symbolic, device):  # The shapes are at fault.
+        return Error(f"cannot compile {name}: {_reason(refusal)}")
     tried: set[Hashable] = set()
     for *callers, step in _paths(jaxpr):
-        kind = (step.primitive, *(getattr(operand.aval, "dtype", None) for operand in step.invars))
-        if kind not in tried and (fault := _fault_of(step, device)):
+        avals = [operand.aval for operand in step.invars]
+        kind = (step.primitive, *map(_kind_of, avals))
+        alone = functools.partial(_alone, step)
+        if kind not in tried and (fault := _fault_of(alone, [avals, symbolic], device)):
             return Error(f"cannot compile {name}: {_describe([*callers, step])}: {fault}")
         tried.add(kind)
     return Error(f"cannot compile {name}: {_reason(refusal)}")
@@ -105,12 +120,18 @@ def _describe(path: list[core.JaxprEqn]) -> str:
     return next((f"{called}, at {place}" for place in places if place), called)
 
 
-def _fault_of(step: core.JaxprEqn, device: str) -> str | None:
-    def alone(*operands: Any) -> Any:
-        return step.primitive.bind(*operands, **step.params)
+def _kind_of(aval: Any) -> Hashable:
+    axes = map(jax.export.is_symbolic_dim, getattr(aval, "shape", ()))
+    return getattr(aval, "dtype", None), *itertools.compress(itertools.count(), axes)
 
+
+def _alone(step: core.JaxprEqn, operands: Sequence[Any], _: object) -> Any:
+    return step.primitive.bind(*operands, **step.params)
+
+
+def _fault_of(function: Any, types: Sequence[Any], device: str) -> str | None:
     try:
-        _compile(alone, [operand.aval for operand in step.invars], device)
+        _compile(function, types, device)
     except _REFUSALS as refusal:
         return _reason(refusal)
     return None

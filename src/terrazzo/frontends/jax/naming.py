@@ -27,7 +27,11 @@ def exported_names(exported: jax.export.Exported) -> Names:
     return names_for(arguments, exported.out_tree)
 
 
+def as_module(given: ir.Operation | str) -> ir.Operation:
+    return parse(given) if isinstance(given, str) else given
+
+
 def named(given: ir.Operation | str, names: Names) -> ir.Operation:
-    module = parse(given) if isinstance(given, str) else given
+    module = as_module(given)
     set_names(main_function(module), *names)
     return module

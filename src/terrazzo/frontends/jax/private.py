@@ -1,11 +1,11 @@
 """Every use of a name that JAX does not make public. An upgrade of JAX starts here."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 from jax._src import callback, config, core, dtypes
-from jax._src.export import _export
+from jax._src.export import _export, shape_poly
 from jax._src.interpreters import mlir
 from jax._src.lax import lax
 from jax._src.lax.control_flow import conditionals
@@ -108,3 +108,41 @@ def static_text(lowered: Any) -> str:
     if lowered._lowering.compile_args["shape_poly_state"].uses_dim_vars:
         return str(mlir.refine_polymorphic_shapes(lowered.compiler_ir()))
     return str(lowered.as_text())
+
+
+def argument_avals(lowered: Any) -> list[Any]:
+    """Of the arrays that its @main takes."""
+    return list(lowered._lowering.compile_args["global_in_avals"])
+
+
+def symbol_names(lowered: Any) -> tuple[str, ...]:
+    """Its @main takes their values first, in this order."""
+    return tuple(lowered._lowering.compile_args["shape_poly_state"].dim_vars)
+
+
+def terms_of(dimension: Any) -> list[tuple[int, list[tuple[str, Sequence[Any]]]]]:
+    """The coefficient and factors of each. A factor is a symbol, or an operation with operands."""
+    return [
+        (
+            n,
+            [
+                (f.var or f.operation, f.operands)
+                for f, power in term._factors
+                for _ in range(power)
+            ],
+        )
+        for term, n in dimension._sorted_terms
+    ]
+
+
+class Constraint(NamedTuple):
+    text: str
+    difference: Any  # It is 0, or at least 0.
+    is_equality: bool
+
+
+def constraints_of(scope: Any) -> list[Constraint]:
+    return [
+        Constraint(each.debug_str, each.diff, each.cmp is shape_poly.Comparator.EQ)
+        for each in scope._explicit_constraints
+    ]

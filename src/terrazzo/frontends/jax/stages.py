@@ -10,17 +10,17 @@ from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.frontends.jax import private
 from terrazzo.frontends.jax.arrays import described_by
-from terrazzo.frontends.jax.naming import exported_names, named, names_for
+from terrazzo.frontends.jax.naming import as_module, exported_names, named, names_for
 from terrazzo.frontends.jax.platform import lower_function
+from terrazzo.frontends.jax.symbols import module_text
 from terrazzo.frontends.jax.tracing import to_plain
 from terrazzo.lowering.entry import main_function
 from terrazzo.support import Error
-from terrazzo.text import parse
 
 
 def module_of(stage: object) -> ir.Operation:
     if isinstance(stage, jax.export.Exported):
-        return named(private.static_text(_lower_call(stage)), exported_names(stage))
+        return named(module_text(_lower_call(stage)), exported_names(stage))
     if isinstance(stage, jax.stages.Lowered):
         names = names_for(private.lowered_names(stage), stage.out_tree)
         return named(_with_declared_arguments(stage), names)
@@ -32,12 +32,6 @@ def module_of(stage: object) -> ir.Operation:
 
 def _lower_call(exported: jax.export.Exported) -> jax.stages.Lowered:
     """JAX itself then applies its calling convention, and picks the platform."""
-    for aval in exported.in_avals:
-        if any(map(jax.export.is_symbolic_dim, aval.shape)):
-            raise Error(
-                f"cannot compile {exported.fun_name}: it takes a {aval}, but shapes must be static:"
-                " use `terrazzo.jit(exported.call)`, which compiles it for each shape"
-            )
 
     def call(*leaves: Any) -> Any:
         args, kwargs = jax.tree.unflatten(exported.in_tree, leaves)
@@ -57,11 +51,11 @@ def _with_declared_arguments(lowered: jax.stages.Lowered) -> ir.Operation | str:
             f"cannot compile a function that is lowered for {' and '.join(platforms)} at once:"
             " lower it for one platform, or use `jax.export`"
         )
-    text, kept = private.static_text(lowered), private.kept_arguments(lowered)
+    text, kept = module_text(lowered), private.kept_arguments(lowered)
     constants, leaves = private.hoisted_constants(lowered), jax.tree.leaves(lowered.args_info)
     if not constants and len(kept) == len(leaves):
         return text
-    module = parse(text)
+    module = as_module(text)
     main = main_function(module)
     if len(main.body.arguments) != len(kept):
         raise main.error("has effects, such as a print, and so cannot be compiled")
@@ -84,5 +78,5 @@ def _with_declared_arguments(lowered: jax.stages.Lowered) -> ir.Operation | str:
 def _tensor_types(leaves: Sequence[Any]) -> tuple[ir.Type, ...]:
     types = [jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves]
     with jax.enable_x64():
-        text = lower_function(lambda *_: None, types).as_text()
-    return main_function(parse(text)).function_type.inputs
+        module = as_module(module_text(lower_function(lambda *_: None, types)))
+    return main_function(module).function_type.inputs

@@ -29,8 +29,9 @@ def name_of(fn: Function) -> str:
     return getattr(fn, "__name__", None) or repr(fn)
 
 
-def trace(fn: Function, dynamic: Arguments, statics: Values) -> Trace:
-    given, (leaves, tree) = leaf_types(fn, dynamic), flatten(dynamic)
+def trace(fn: Function, dynamic: Arguments, given: Sequence[Any], statics: Values) -> Trace:
+    """`given` has the type to trace each leaf at."""
+    leaves, tree = flatten(dynamic)
     _refuse_refs(fn, leaves)
     outcome: list[Any] = []
 
