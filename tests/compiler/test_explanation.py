@@ -10,7 +10,7 @@ PREFIX = (Path(__file__).parents[1] / "shipping" / "saved" / "prefix.mlir").read
 
 
 def test_the_figures_are_those_at_the_given_sizes():
-    explanation = explain(parse(PREFIX), "cpu", True, {"n": 8, "m": 5})
+    explanation = explain(parse(PREFIX), "cpu", True, lambda _: {"n": 8, "m": 5})
     product, prefix = explanation.kernels[0], explanation.kernels[-1]
     assert explanation.sizes == {"n": 8, "m": 5, "u": 8}
     assert (product.operations, prefix.bytes) == (2 * 8 * 8 * 5, 2 * 8 * 8 * 4)
@@ -24,4 +24,4 @@ def test_the_figures_are_those_at_the_given_sizes():
 )
 def test_sizes_that_no_call_could_have_are_refused(sizes, message):
     with pytest.raises(Error, match=message):
-        explain(parse(PREFIX), "cpu", False, sizes)
+        explain(parse(PREFIX), "cpu", False, lambda _: sizes)

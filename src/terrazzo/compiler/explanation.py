@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from terrazzo import ir
+from terrazzo.artifact import Signature
 from terrazzo.artifact.sizes import CallSizes, SizeRules
 from terrazzo.compiler.pipeline import lower, target_for
 from terrazzo.compiler.profiling import time_kernel
@@ -16,7 +17,7 @@ from terrazzo.dialects import tile
 from terrazzo.dialects.tile.structure import contraction_of
 from terrazzo.lowering.entry import ENTRY, main_function, signature_of
 from terrazzo.support import Error, Location
-from terrazzo.support.sizes import MOST_SIZE, Size, evaluate, plain_text, typical_value
+from terrazzo.support.sizes import MOST_SIZE, Size, evaluate, plain_text
 
 # The values that a loop or a branch may pass to each of its arguments and results.
 Flows = defaultdict[ir.Value, list[ir.Value]]
@@ -49,17 +50,21 @@ class Explanation:
 
 
 def explain(
-    module: ir.Operation, device: str, profile: bool, sizes: Mapping[str, int] | None = None
+    module: ir.Operation,
+    device: str,
+    profile: bool,
+    sizes: Callable[[Signature], Mapping[str, int]] = lambda _: {},
 ) -> Explanation:
     """Lowers the module to tiles, in place.
 
-    A symbol that `sizes` leaves out has its typical value, or its bound if it is measured.
+    `sizes` gives a value for each symbol. A measured one that it leaves out is at its bound.
     """
     target, name = target_for(device), ir.symbol_name(module) or ENTRY
     lower(module, "tile", target, None)
     launches, symbols = main_function(module).find(tile.Launch), ir.SymbolTables().symbols(module)
     numbers = {name: n for n, name in enumerate(dict.fromkeys(op.kernel for op in launches))}
-    values, reports = _values(SizeRules(signature_of(main_function(module))), sizes or {}), []
+    signature = signature_of(main_function(module))
+    values, reports = _values(SizeRules(signature), sizes(signature)), []
     at = partial(evaluate, values=values)
     for kernel in map(symbols.__getitem__, numbers):
         assert isinstance(kernel, tile.Kernel)
@@ -79,8 +84,7 @@ def explain(
 
 def _values(rules: SizeRules, given: Mapping[str, int]) -> CallSizes:
     counts = {each.name: given.get(each.name, MOST_SIZE) for each in rules.measured}
-    typical = {each.symbol.name: typical_value(each.symbol) for each in rules.solutions}
-    values = rules.given(typical | {name: n for name, n in given.items() if name not in counts})
+    values = rules.given({name: n for name, n in given.items() if name not in counts})
     for name, count in counts.items():
         if values.measure(name, count) != given.get(name, values[name]):
             raise Error(

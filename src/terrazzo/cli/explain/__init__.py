@@ -1,12 +1,15 @@
 """`terrazzo explain`: list a program's kernels, and why they are as they are."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 
+from terrazzo.artifact import Signature
 from terrazzo.cli.explain.page import to_html
 from terrazzo.cli.explain.wording import to_text
 from terrazzo.cli.files import check_apart, read_bytes, write_text
 from terrazzo.cli.progress import showing
+from terrazzo.cli.sizes import add_size, check_complete, check_known
 from terrazzo.cli.usage import add_program, command_parser
 from terrazzo.compiler.building import compiling
 from terrazzo.compiler.explanation import explain
@@ -20,16 +23,24 @@ def main(arguments: Sequence[str]) -> int:
     check_apart([options.program], options.html, "-")
     source = as_text(options.program, model_in(*read_bytes(options.program)))
     command = ["explain", f"--device={options.device}", *["--profile"] * options.profile]
+    command += [f"--size={name}={value}" for name, value in options.size.items()]
     with (
         showing(f"{'Profiling' if options.profile else 'Compiling'} {source.name}"),
         compiling(source, target_for(options.device), command),
     ):
-        explanation = explain(parse(source.text, source.name), options.device, options.profile)
+        module, sizes = parse(source.text, source.name), partial(_checked, options.size)
+        explanation = explain(module, options.device, options.profile, sizes)
     if options.html is not None:
         write_text(options.html, to_html(explanation))
     if options.html != "-":
         write_text("-", to_text(explanation))
     return 0
+
+
+def _checked(values: Mapping[str, int], signature: Signature) -> Mapping[str, int]:
+    check_known(values, [each.name for each in signature.symbols])
+    check_complete(values, signature)
+    return values
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,9 +50,11 @@ def _parser() -> argparse.ArgumentParser:
         "fusion stopped there.",
         "terrazzo explain model.mlir",
         "terrazzo explain model.mlir --profile --html kernels.html",
+        "terrazzo explain batched.mlir --size b=4",
     )
     add_program(parser)
     parser.add_argument("--device", default="cpu", help="cpu, vulkan or vulkan:N (default: cpu)")
+    add_size(parser, "the value of a symbolic size, for the figures")
     parser.add_argument("--profile", action="store_true", help="time each kernel on its own")
     parser.add_argument("--html", metavar="FILE", help="also write a page with the kernels' graph")
     return parser

@@ -24,9 +24,9 @@ def to_text(explanation: Explanation) -> str:
 def headline(explanation: Explanation) -> str:
     kernels = explanation.kernels
     launches = _launch_count(sum(kernel.launches for kernel in kernels))
-    return (
-        f"{explanation.name} on {explanation.device}: {plural(len(kernels), 'kernel')}, {launches}"
-    )
+    sizes = ", ".join(f"{name} = {value}" for name, value in explanation.sizes.items())
+    where = f"{explanation.name} on {explanation.device}" + f" at {sizes}" * bool(sizes)
+    return f"{where}: {plural(len(kernels), 'kernel')}, {launches}"
 
 
 def heading(kernel: KernelReport) -> str:

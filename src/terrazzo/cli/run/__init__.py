@@ -18,6 +18,7 @@ from terrazzo.cli.run.arrays import SUFFIXES, format_of, write_arrays
 from terrazzo.cli.run.comparison import compare
 from terrazzo.cli.run.inputs import Inputs
 from terrazzo.cli.run.summary import summarize
+from terrazzo.cli.sizes import add_size
 from terrazzo.cli.usage import add_program, at_least, command_parser
 from terrazzo.runtime import Program, to_device
 from terrazzo.runtime.devices import load_bytes
@@ -56,7 +57,7 @@ def main(arguments: Sequence[str]) -> int:
     seconds = time.perf_counter() - start
     with showing(f"Running on {program.device}"):
         seed = options.seed if options.random else None
-        arrays = inputs.arguments(program.signature.arguments, seed)
+        arrays = inputs.arguments(program.signature, options.size, seed)
         results = [np.asarray(result) for result in program(*arrays)]
     for position, result in enumerate(results):
         print(f"result {position}: {summarize(result)}", flush=True)
@@ -136,6 +137,7 @@ def _parser() -> argparse.ArgumentParser:
         "terrazzo run model.mlir --random --check",
         "terrazzo run model.mlir x.npy w.npy --device vulkan --bench -o results.npz",
         "terrazzo run model.trz inputs.npz",
+        "terrazzo run batched.mlir --random --size b=4",
         "terrazzo run model.mlir inputs.safetensors --order x,w",
     )
     add_program(parser, "a model, as MLIR text or a .pt2 file, a saved program")
@@ -155,6 +157,7 @@ def _parser() -> argparse.ArgumentParser:
         help="the array of the file to take for each argument (needless for arr_0, arr_1, ...)",
     )
     add("--random", action="store_true", help="draw the inputs that are not given")
+    add_size(parser, "the value of a symbolic size, for --random")
     add("--seed", type=at_least(0, int), default=0, help="for --random (default: 0)")
     add("--check", action="store_true", help="compare with the reference, and fail on a mismatch")
     add(

@@ -81,8 +81,13 @@ def _choose(names: Sequence[str], wanted: Sequence[str] | None, path: str) -> It
 
 
 def fits(array: NDArray[Any], type: ArrayType) -> bool:
+    """A symbolic axis takes any size here. The call checks it."""
+    pairs = zip(type.shape, array.shape, strict=False)
+    is_shaped = array.ndim == len(type.shape) and all(
+        isinstance(a, str) or a == b for a, b in pairs
+    )
     is_raw = array.dtype.type is np.void and array.dtype == stored_dtype(np.dtype(type.dtype))
-    return array.shape == type.shape and (array.dtype.name == type.dtype or is_raw)
+    return is_shaped and (array.dtype.name == type.dtype or is_raw)
 
 
 def write_arrays(path: str, arrays: Sequence[NDArray[Any]]) -> None:

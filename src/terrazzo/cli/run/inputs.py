@@ -1,17 +1,20 @@
 """Gives each argument its array: from a file, or drawn at random."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from terrazzo.artifact import ArrayType
+from terrazzo.artifact import ArrayType, Signature
+from terrazzo.artifact.sizes import Shape, SizeRules
 from terrazzo.cli.run.arrays import fits, format_of, read_arrays
 from terrazzo.cli.run.ordering import Places, place_arrays
+from terrazzo.cli.sizes import check_complete, check_known, open_symbols
 from terrazzo.runtime.array import Layout
 from terrazzo.support import Error, plural
+from terrazzo.support.sizes import Size, split, substitute, symbol, symbols_in
 
 # Random integers stay below this, so that they can serve as indices, labels and counts.
 INTEGER_LIMIT = 8
@@ -30,8 +33,15 @@ class Inputs:
         self._arrays = {name: a for path in paths for name, a in read_arrays(path, order).items()}
         self._order = order if bundles else paths  # None where it takes the program to tell.
 
-    def arguments(self, types: Sequence[ArrayType], seed: int | None) -> list[NDArray[Any]]:
-        """One array of each type. With a seed, those that are not given are random."""
+    def arguments(
+        self, signature: Signature, sizes: Mapping[str, int], seed: int | None
+    ) -> list[NDArray[Any]]:
+        """An array for each argument. With a seed, those that are not given are random.
+
+        A symbol has the value in `sizes`, or else the one that the given arrays imply.
+        """
+        check_known(sizes, open_symbols(signature))
+        types: Sequence[ArrayType] = signature.arguments
         places = self._places(types)
         missing = [position for position in range(len(types)) if position not in places]
         if missing and seed is None:
@@ -39,6 +49,9 @@ class Inputs:
                 f"{_wrong_count(types, len(places))}: argument {missing[0]}, {types[missing[0]]},"
                 " is missing; give it in a file, or use --random"
             )
+        if missing or sizes:
+            shapes = {i: self._argument(i, name, types[i]).shape for i, name in places.items()}
+            types = _types_at(signature, sizes, shapes)
         rng = np.random.default_rng(seed)
         return [
             self._argument(i, places[i], type) if i in places else random_array(type, rng)
@@ -61,6 +74,29 @@ class Inputs:
             given = ArrayType(array.shape, array.dtype.name)
             raise Error(f"argument {position}: expected {type}, got {given} from {origin}")
         return array.view(type.dtype) if array.dtype.kind == "V" else array
+
+
+def _types_at(
+    signature: Signature, sizes: Mapping[str, int], shapes: Mapping[int, Shape]
+) -> list[ArrayType]:
+    """Those of the arguments, given the values of some symbols and the shapes of some arguments."""
+    rules, values = SizeRules(signature), dict(sizes)
+    axes = [axis for axis in rules.axes if axis.argument in shapes]
+    for _ in signature.symbols:  # Each round solves one more, if any can be.
+        for argument, number, size in axes:
+            values |= _solution(size, shapes[argument][number], values)
+    check_complete(values, signature)
+    return rules.given(values).argument_types()
+
+
+def _solution(size: Size, given: int, values: Mapping[str, int]) -> dict[str, int]:
+    """The value of the one unknown symbol in a size, if it is linear in that."""
+    size = substitute(size, lambda each: values.get(each.name, symbol(each.name, 0)))
+    for each in symbols_in(size):
+        match split(size, symbol(*each)):
+            case int(slope), int(rest) if slope:
+                return {each.name: (given - rest) // slope}
+    return {}
 
 
 def _wrong_count(types: Sequence[ArrayType], count: int) -> str:
