@@ -56,23 +56,6 @@ def test_training_gives_the_gradients_statistics_and_dropout_of_eager_mode():
     assert_close(*([p.grad for p in each.parameters()] for each in (model, twin)))
 
 
-def test_each_size_gets_its_own_program():
-    def halves(x):
-        return x.reshape(x.shape[0] * 2, -1)[1:].sum(0) / x.shape[0], x.shape[1] + 1
-
-    run = compiled(halves, dynamic=True)
-    for shape in ((3, 4), (5, 6), (3, 4)):
-        x = torch.randn(shape)
-        assert_close(run(x), halves(x))
-
-
-def test_compiling_at_every_call_gets_one_warning():
-    run = compiled(lambda x, n: x + n, dynamic=True, device="reference")
-    with pytest.warns(terrazzo.CompilerWarning, match="keep changing") as caught:
-        assert [run(torch.tensor(1), n).item() for n in range(2, 22)] == list(range(3, 23))
-    assert len(caught) == 1
-
-
 def test_updates_in_place_reach_the_caller():
     def update(x, y):
         x[1:, ::2] += y

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.export import Dim
 from torch.nn import functional
 
 import terrazzo
@@ -159,14 +160,17 @@ def test_data_that_eager_mode_refuses_is_refused(export, function, bad, message)
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
-        (lambda _, x: x + 1, {"dynamic_shapes": [{0: torch.export.Dim("n")}]}, "'x' has a dynamic"),
+        (
+            lambda _, x: torch.pdist(x[:, None]),
+            {"dynamic_shapes": [{0: Dim.AUTO}]},
+            "pdist.*static",
+        ),
         (lambda self, x: x + self.count.add_(1), {}, "changes 'count' in place"),
         (lambda self, x: x + self.count.add_(1), {"decompose": True}, "changes 'count' in place"),
         (torch.no_grad()(lambda self, x: x + self.count.add_(1)), {}, "changes 'count' in place"),
         (lambda _, x: x[1:].mul_(2), {}, "changes 'x' in place"),
         (lambda _, x: functional.dropout(x), {}, "draws from PyTorch's generator"),
-        (lambda _, x: x.nonzero(), {}, "depends on the data"),
-        (lambda _, x: x * x.sum().item(), {}, "depends on the data"),
+        (lambda _, x: x.new_ones(x.long().sum().item()), {}, "bound it with torch._check"),
         (lambda _, x: torch.linalg.inv(x.diag()), {}, "linalg_inv.* is not supported"),
         (lambda _, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), {}, "cond is not supp"),
     ],
@@ -209,6 +213,108 @@ def test_a_saved_model_runs_with_neither_pytorch_nor_the_compiler(tmp_path):
     torch.testing.assert_close(torch.tensor(json.loads(shares)), model(*args, **kwargs)[0])
     assert "out of range" in refusal
     assert not {"torch", "terrazzo.ir", "terrazzo.compiler"} & set(modules.split())
+
+
+# --- Dynamic shapes ---
+
+
+def test_a_saved_model_runs_at_any_batch_with_neither_pytorch_nor_the_compiler(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv1d(1, 2, 2), nn.ReLU(), nn.Flatten(), nn.Linear(6, 2)).eval()
+    exported = torch.export.export(model, (torch.ones(2, 1, 4),), dynamic_shapes=[{0: Dim("b")}])
+    terrazzo.compile(exported).save(tmp_path / "m.trz")
+    script = """
+import sys, numpy as np, terrazzo
+program = terrazzo.load(sys.argv[1])
+for batch in 1, 3, 40:
+    x = np.arange(batch * 4, dtype="f").reshape(batch, 1, 4) / 9
+    print(np.asarray(program(x)[0]).tolist())
+print(*sys.modules)
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "m.trz"], text=True)
+    *results, modules = output.splitlines()
+    for batch, result in zip((1, 3, 40), results, strict=True):
+        expected = model(torch.arange(batch * 4.0).reshape(batch, 1, 4) / 9)
+        torch.testing.assert_close(torch.tensor(json.loads(result)), expected)
+    assert not {"torch", "terrazzo.ir", "terrazzo.compiler"} & set(modules.split())
+
+
+class Pair(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, other):
+        return self.function(x, other)
+
+
+def test_derived_sizes_and_ranges_are_checked(export, device):
+    model = Pair(lambda x, y: (y[1:].view(-1, 2) @ x.T / x.shape[0] ** 0.5, y.shape[0] // 2))
+    rows = Dim("rows", max=9)
+    shapes = {0: rows}, {0: 2 * rows + 1}
+    program = terrazzo.compile(
+        export(model, (torch.ones(4, 2), torch.ones(9)), dynamic_shapes=shapes), device
+    )
+    for size in 0, 1, 2, 9:
+        given = torch.randn(size, 2), torch.randn(2 * size + 1)
+        assert_as_eager(program(*given), model(*given))
+    for size, length, message in (3, 8, "8"), (10, 21, "9"):
+        with pytest.raises(Error, match=message):
+            program(torch.ones(size, 2), torch.ones(length))
+
+
+def test_a_branch_on_sizes_is_checked(export):
+    def branching(x, other):
+        [y] = other["parts"]
+        return x + 1 if x.shape[0] % 3 == 0 and x.shape[0] > y.shape[0] else x - 1
+
+    given, shapes = (torch.ones(6), {"parts": [torch.ones(4)]}), {0: Dim.AUTO}
+    exported = export(Pair(branching), given, dynamic_shapes=(shapes, {"parts": [shapes]}))
+    program = terrazzo.compile(exported, "reference")
+    assert_as_eager(program(torch.ones(9), torch.ones(8)), torch.full([9], 2.0))
+    for x, y in (7, 4), (6, 6):
+        with pytest.raises(Error, match=f"is {x}"):
+            program(torch.ones(x), torch.ones(y))
+
+
+def test_a_dynamic_integer_is_an_argument(export):
+    model, x = Pair(lambda x, n: (x * n, n // 2) if n != 4 else (x, 0)), torch.arange(3)
+    exported = export(model, (x, 5), dynamic_shapes=(None, Dim.DYNAMIC))
+    program = terrazzo.compile(exported, "reference")
+    for n in 0, 7, 2**40:
+        assert_as_eager(program(x, other=n), model(x, n))
+    with pytest.raises(Error, match="!= 4"):
+        program(x, 4)
+
+
+def leading(_, x):
+    count = x[0].long().item()
+    torch._check(count >= 0)
+    torch._check(count <= x.shape[0])
+    return x[:count] * 2, torch.arange(count)
+
+
+MEASURING = {
+    "masks": lambda _, x: (x[x > 1] / x[x > 2].shape[0], x.nonzero(), x.masked_select(x < 3).sum()),
+    "unique": lambda _, x: x.unique(return_inverse=True, return_counts=True),
+    "numbers": lambda _, x: (x * x.sum().item(), x[x[1].long().item()], x[: -x[0].long().item()]),
+    "leading": leading,
+}
+
+
+@pytest.mark.parametrize("name", MEASURING)
+def test_sizes_may_depend_on_the_data(export, name):
+    model, shapes = Function(MEASURING[name]), [{0: Dim("n", min=3)}]
+    program = terrazzo.compile(export(model, (torch.ones(4),), dynamic_shapes=shapes))
+    for x in [3.0, -1, 0, 3, 2], [0.0, 0, 0], [4.0, 1, 5, 5]:
+        assert_as_eager(program(torch.tensor(x)), model(torch.tensor(x)))
+
+
+def test_assertions_about_data_are_checked(export):
+    program = terrazzo.compile(export(Function(leading), (torch.ones(4),)), "reference")
+    for count in -1, 5:
+        with pytest.raises(Error, match="assert"):
+            program(torch.full([4], float(count)))
 
 
 # --- Files ---
@@ -288,6 +394,12 @@ def sized(size):
     return {GRAPH: lambda p: graph_of(p)["tensor_values"]["input"].update(sizes=[size])}
 
 
+def add_marking_guard(program):
+    size = {"as_expr": {"expr_str": "Symbol('s0')", "hint": {"as_int": 2}}}
+    graph_of(program)["tensor_values"]["input"].update(sizes=[size])
+    program["guards_code"] = [MARKING]
+
+
 RAN, INPUT = {"as_string": "ran"}, {"as_tensor": {"name": "input"}}
 REFUSED = {
     "'weight' is pickled": {
@@ -295,7 +407,10 @@ REFUSED = {
         "data/weights/p": pickle.dumps(Marker()),
     },
     "its weights are pickled": {WEIGHTS: None, "data/weights/model.pt": pickle.dumps(Marker())},
-    "'input' has a dynamic size": sized({"as_expr": {"expr_str": MARKING}}),
+    "the formula .open": sized({"as_expr": {"expr_str": MARKING, "hint": {"as_int": 2}}}),
+    "the formula .open.*not supported": {GRAPH: add_marking_guard},
+    "exponent of 99": calling("_operator.pow", {"as_int": 9}, {"as_int": 99}),
+    "to what is no number": calling("_operator.mul", RAN, {"as_int": 2}),
     "builtins.open is not supported": calling("builtins.open", RAN, {"as_string": "w"}),
     "torch.save is not supported": calling("torch.save", INPUT, RAN),
     "aten.save.default is not supported": calling("torch.ops.aten.save.default", INPUT, RAN),

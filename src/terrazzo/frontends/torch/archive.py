@@ -1,7 +1,8 @@
 """Reads the `.pt2` file of `torch.export.save`, and runs none of its code.
 
 PyTorch's own loader unpickles entries, evaluates the expressions of sizes, and imports whatever a
-node names. This one reads only JSON and raw tensors, and calls only PyTorch's own tensor ops.
+node names. This one reads only JSON and raw tensors, and calls only PyTorch's own tensor ops and
+arithmetic on numbers.
 """
 
 import io
@@ -16,15 +17,13 @@ from typing import Any
 import torch
 
 from terrazzo import ir
-from terrazzo.frontends.torch import private
+from terrazzo.frontends.torch import formulas, private
 from terrazzo.frontends.torch.exported import (
-    Input,
-    Model,
-    changed_in_place,
-    dynamic_shape,
+    integer_input,
     leaf_names,
     module_of_model,
 )
+from terrazzo.frontends.torch.retracing import Input, Model, changed_in_place
 from terrazzo.support import Error, listed
 
 SCHEMA_VERSION = 8  # The major one, which changes when old readers would go wrong.
@@ -99,7 +98,18 @@ class _Archive:
         _, results = json.loads(
             program["graph_module"]["module_call_graph"][0]["signature"]["out_spec"]
         )
-        return Model(partial(_run, graph), inputs, leaf_names(results, _tree_parts))
+        ranges = {
+            name: (_end(ends["min_val"]), _end(ends["max_val"]))
+            for name, ends in program["range_constraints"].items()
+        }
+        guards = list(map(_text, program.get("guards_code", [])))
+        constants = {
+            spec["name"]: _value(spec["value"], {})
+            for kind, spec in specs
+            if kind == "constant_input"
+        }
+        names = leaf_names(results, _tree_parts)
+        return Model(partial(_run, graph), inputs, names, ranges, guards, constants)
 
     def _input(self, kind: str, spec: Json, graph: Json) -> Input:
         if kind in _WEIGHTS:
@@ -110,11 +120,14 @@ class _Archive:
         if kind != "user_input":
             raise Error(f"it has an input of the kind {kind}")
         if "as_sym_int" in spec["arg"]:
-            raise dynamic_shape(spec["arg"]["as_sym_int"]["as_name"])
+            name = _text(spec["arg"]["as_sym_int"]["as_name"])
+            return integer_input(name, _text(graph["sym_int_values"][name]["as_expr"]["expr_str"]))
         name = spec["arg"]["as_tensor"]["name"]
         dtype, shape, strides, _ = _form(name, graph["tensor_values"][name])
         example = torch.empty_strided(shape, strides, dtype=dtype, device="meta")
-        return Input(_text(name), example, is_weight=False)
+        sizes = enumerate(graph["tensor_values"][name]["sizes"])
+        dynamic = {axis: _text(x["as_expr"]["expr_str"]) for axis, x in sizes if "as_expr" in x}
+        return Input(_text(name), example, formulas=dynamic)
 
     def _weight(self, name: str) -> torch.Tensor:
         folder, entry = self._weights[name]
@@ -148,14 +161,22 @@ def _text(name: Json) -> str:
     return name
 
 
+def _end(number: Json) -> int | None:
+    return None if number is None else int(number)
+
+
+def _sample(size: Json) -> int:
+    """Its value in the export."""
+    number: int = (size["as_expr"]["hint"] if "as_expr" in size else size)["as_int"]
+    return number
+
+
 def _form(name: str, meta: Json) -> tuple[torch.dtype, list[int], list[int], int]:
     """A tensor's type, shape, strides and offset."""
-    if any("as_expr" in size for size in meta["sizes"]):
-        raise dynamic_shape(name)
     if (layout := private.SAVED_LAYOUTS[meta["layout"]]) is not torch.strided:
         raise Error(f"'{name}' is a tensor of {layout}, which is not supported")
-    shape, strides = ([size["as_int"] for size in meta[key]] for key in ("sizes", "strides"))
-    return private.SAVED_DTYPES[meta["dtype"]], shape, strides, meta["storage_offset"]["as_int"]
+    shape, strides = (list(map(_sample, meta[key])) for key in ("sizes", "strides"))
+    return private.SAVED_DTYPES[meta["dtype"]], shape, strides, _sample(meta["storage_offset"])
 
 
 def _check_result(kind: str, spec: Json) -> None:
@@ -174,10 +195,10 @@ def _tree_parts(tree: Json) -> tuple[Json, list[Json]] | None:
     return json.loads(context) if is_list else None, tree["children_spec"]
 
 
-def _run(graph: Json, *tensors: torch.Tensor) -> list[Any]:
+def _run(graph: Json, *arguments: Any) -> list[Any]:
     """Interprets a graph, while PyTorch traces it with tensors that have no data."""
-    inputs = [each["as_tensor"]["name"] for each in graph["inputs"] if "as_tensor" in each]
-    values = dict(zip(inputs, tensors, strict=True))
+    inputs = [name for each in graph["inputs"] for name in _names(each) if name]
+    values = dict(zip(inputs, arguments, strict=True))
     for node in graph["nodes"]:
         args, kwargs = [], {}
         operator = _operator(node["target"])
@@ -247,6 +268,8 @@ def _on_cpu(device: str) -> torch.device:
 def _operator(target: str) -> Any:
     if target in _SCOPES:
         return _SCOPES[target]
+    if formulas.is_arithmetic(target):
+        return lambda *operands, **named: formulas.apply(target, *operands, *named.values())
     if (match := _OPERATOR.fullmatch(target)) and match[2] not in _WITH_EFFECTS:
         packet = getattr(getattr(torch.ops, match[1]), match[2], None)
         op = getattr(packet, match[3], None)

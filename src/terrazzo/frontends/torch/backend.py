@@ -27,6 +27,7 @@ def compile_graph(
     chosen = Options.checked(options or {})
 
     def compile_aten(graph: fx.GraphModule, _: Sequence[Any]) -> Any:
+        private.complete_examples(graph.graph)
         return private.make_boxed_func(partition(graph, chosen).forward)
 
     def compile_inference(graph: fx.GraphModule, examples: Sequence[Any]) -> Any:

@@ -1,8 +1,9 @@
 """A model from `torch.export` as one module, which holds its weights and needs no PyTorch."""
 
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,47 +13,29 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from terrazzo import ir
 from terrazzo.frontends.torch import private
-from terrazzo.frontends.torch.converters import ELEMENTS, Call, Fault, overloads
-from terrazzo.frontends.torch.corrections import BEFORE_AUTOGRAD
-from terrazzo.frontends.torch.decompositions import decompositions
+from terrazzo.frontends.torch.converters import ELEMENTS, Fault, add_flag, filled_with, overloads
+from terrazzo.frontends.torch.numbers import NUMBERS, Number, dtype_of
 from terrazzo.frontends.torch.placement import RANDOM, obstacle_in
-from terrazzo.frontends.torch.translation import convert_node, module_of
+from terrazzo.frontends.torch.retracing import (
+    LEAST_TRACED,
+    Input,
+    Model,
+    Range,
+    Retracing,
+    changed_in_place,
+)
+from terrazzo.frontends.torch.sizes import SizeTable, symbols_of
+from terrazzo.frontends.torch.translation import Translator, example_of, module_of, sizes_in
 from terrazzo.lowering.entry import CHECKS, main_function, set_names, set_strings
 from terrazzo.support import Error
-from terrazzo.tensor import Tensor, constant
+from terrazzo.support.sizes import MOST_SIZE, Size, Undecided, least, plain_text, symbol, symbols_in
+from terrazzo.tensor import Tensor, constant, measured, require, tensor_type
 
 _ASSERTIONS = overloads("_assert_async")
-_CHECKED_BY_TRACING = overloads("_assert_tensor_metadata")
-_NEEDING_NO_CONVERTER = {operator.getitem, *_ASSERTIONS, *_CHECKED_BY_TRACING}
-_NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
-
-
-class Input(NamedTuple):
-    name: str
-    tensor: torch.Tensor  # Only a weight's has data.
-    is_weight: bool
-
-
-class Model(NamedTuple):
-    """What an `ExportedProgram` and its file have in common."""
-
-    forward: Callable[..., Sequence[Any]]  # From a tensor for each input, a value for each result.
-    inputs: list[Input]
-    results: list[str]  # Their names. An empty one stands for the default.
-
-
-def dynamic_shape(name: str) -> Error:
-    return Error(
-        f"'{name}' has a dynamic size, but shapes must be static: export the model"
-        " without dynamic_shapes"
-    )
-
-
-def changed_in_place(name: str) -> Error:
-    return Error(
-        f"it changes '{name}' in place, but a program never writes its arguments or weights:"
-        " return the new value, and call eval() on a model before you export it"
-    )
+_SCALAR_ASSERTIONS = overloads("_assert_scalar")
+_READING = overloads("_local_scalar_dense")
+_CHECKED_BY_TRACING = overloads("_assert_tensor_metadata sym_constrain_range_for_size")
+_NEEDING_NO_CONVERTER = {operator.getitem, *_ASSERTIONS, *_SCALAR_ASSERTIONS, *_CHECKED_BY_TRACING}
 
 
 def leaf_names(
@@ -89,59 +72,76 @@ def _model_of(program: ExportedProgram) -> Model:
             if spec.kind.name.endswith("_MUTATION"):
                 raise changed_in_place(str(spec.target))
             raise Error(f"it has a result of the kind {spec.kind.name.lower()}")
-    examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
-    inputs, fixed = [], {}
-    for position, (spec, example) in enumerate(zip(signature.input_specs, examples, strict=True)):
+    examples = example_of(program.graph.find_nodes(op="placeholder"))
+    inputs, constants = [], {}
+    for spec, example in zip(signature.input_specs, examples, strict=True):
         if isinstance(spec.arg, ConstantArgument):
-            fixed[position] = spec.arg.value
+            constants[spec.arg.name] = spec.arg.value
         elif spec.kind is InputKind.USER_INPUT and isinstance(example, torch.Tensor | torch.SymInt):
-            if private.has_free_symbols(example):
-                raise dynamic_shape(spec.arg.name)
-            inputs.append(Input(spec.arg.name, example, is_weight=False))  # type: ignore[arg-type]
+            inputs.append(_argument(spec.arg.name, example))
         elif isinstance(weight := weights.get(spec.target or ""), torch.Tensor):
             inputs.append(Input(str(spec.target), weight.detach(), is_weight=True))
         else:
             raise Error(f"its input '{spec.target or spec.arg.name}' is no tensor")
 
-    def forward(*tensors: torch.Tensor) -> Any:
-        given = iter(tensors)
-        values = [fixed[i] if i in fixed else next(given) for i in range(len(examples))]
+    def forward(*arguments: Any) -> Any:
+        given, names = iter(arguments), [spec.arg.name for spec in signature.input_specs]
+        values = [constants[name] if name in constants else next(given) for name in names]
         interpreter = fx.Interpreter(program.graph_module)
         interpreter.extra_traceback = False
         return interpreter.run(*values, enable_io_processing=False)
 
-    return Model(forward, inputs, leaf_names(private.result_tree(program), private.tree_parts))
+    results = leaf_names(private.result_tree(program), private.tree_parts)
+    ranges = {str(size): _range(ends) for size, ends in program.range_constraints.items()}
+    return Model(forward, inputs, results, ranges, private.guards_of(program), constants)
+
+
+def _argument(name: str, example: torch.Tensor | torch.SymInt) -> Input:
+    if isinstance(example, torch.SymInt):
+        return integer_input(name, private.text_of(example))
+    dynamic = {i: private.text_of(size) for i, size in enumerate(example.shape) if symbols_of(size)}
+    if example.layout is not torch.strided:
+        return Input(name, example)
+    shape, strides = (list(map(private.sample_of, x)) for x in (example.shape, example.stride()))
+    sample = torch.empty_strided(shape, strides, dtype=example.dtype, device="meta")
+    return Input(name, sample, formulas=dynamic)
+
+
+def integer_input(name: str, formula: str) -> Input:
+    return Input(name, torch.empty((), dtype=torch.int64, device="meta"), integer=formula)
+
+
+def _range(ends: Any) -> Range:
+    low, high = (int(end) if end.is_Integer else None for end in (ends.lower, ends.upper))
+    return low, high
 
 
 def module_of_model(model: Model) -> ir.Operation:
     """@main takes the inputs that are no weights, and gives the results that are not None."""
     for each in model.inputs:
         _check_input(each)
-    traced, results = _trace(model)
+    retracing, sizes = Retracing(model), SizeTable()
+    for name, size in retracing.symbols.items():
+        low, high = model.ranges.get(name, (None, None))
+        low = low if low and low > LEAST_TRACED else 0
+        sizes.bind(size, symbol(name, min(low, MOST_SIZE), min(high or MOST_SIZE, MOST_SIZE)))
+    pairs = zip(model.inputs, retracing.examples, strict=True)
+    arguments = [(each.name, x) for each, x in pairs if not each.is_weight]
+    types = [tensor_type(sizes.shape_of(x), ELEMENTS[x.dtype]) for _, x in arguments]
+    traced, results = retracing.trace()
     for node in traced.graph.nodes:
         if node.op == "call_function" and node.target not in _NEEDING_NO_CONVERTER:
             _check_op(node)
-    arguments = [each for each in model.inputs if not each.is_weight]
-    flags: dict[Fault, Tensor] = {}
-
-    def main(*tensors: Tensor) -> list[Tensor]:
-        given, values = iter(tensors), {}
-        for node, each in zip(traced.graph.find_nodes(op="placeholder"), model.inputs, strict=True):
-            if not each.is_weight:
-                values[node] = next(given)
-            elif node.users:
-                values[node] = _constant(each.tensor)
-        return [*_convert(traced, values, flags), *flags.values()]
-
-    types = [ir.TensorType(tuple(x.shape), ELEMENTS[x.dtype]) for _, x, _ in arguments]
-    module = module_of(types, main)
-    set_names(main_function(module), [each.name for each in arguments], results)
-    set_strings(main_function(module), CHECKS, [fault.message for fault in flags])
+    _check_still_dynamic(retracing)
+    translator = _WholeModel(sizes, retracing, traced)
+    module = module_of(types, translator.main)
+    set_names(main_function(module), [name for name, _ in arguments], results)
+    set_strings(main_function(module), CHECKS, [fault.message for fault in translator.flags])
     return module
 
 
 def _check_input(input: Input) -> None:
-    name, tensor, is_weight = input
+    name, tensor, is_weight, *_ = input
     if tensor.dtype not in ELEMENTS or tensor.layout is not torch.strided:
         kind = tensor.layout if tensor.dtype in ELEMENTS else tensor.dtype
         raise Error(f"'{name}' is a tensor of {kind}, which is not supported")
@@ -152,66 +152,92 @@ def _check_input(input: Input) -> None:
         )
 
 
-class _Forward(torch.nn.Module):
-    """PyTorch traces only modules. This one gives tensors alone, and notes their names."""
-
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = model
-        self.names: list[str] = []
-
-    def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        results = zip(self.model.results, self.model.forward(*tensors), strict=True)
-        kept = [(name, value) for name, value in results if value is not None]
-        self.names = [name for name, _ in kept]
-        return [_as_tensor(value) for _, value in kept]
+def _check_still_dynamic(retracing: Retracing) -> None:
+    for input, example in zip(retracing.model.inputs, retracing.examples, strict=True):
+        for axis in input.formulas:
+            if not symbols_of(example.shape[axis]):
+                raise Error(
+                    f"an op in it needs axis {axis} of '{input.name}' to be static: leave that out"
+                    " of dynamic_shapes"
+                )
 
 
-def _as_tensor(result: object) -> torch.Tensor:
-    if isinstance(result, torch.Tensor):
-        return result
-    if isinstance(result, int | float):
-        return torch.full((), result, dtype=_NUMBER_TYPES[type(result)], device="cpu")
-    raise Error(f"it returns a {type(result).__name__}, but results must be tensors or numbers")
+class _WholeModel(Translator):
+    """It also does what `torch.compile` leaves to Python: it asserts, and reads numbers."""
 
+    def __init__(self, sizes: SizeTable, retracing: Retracing, traced: fx.GraphModule) -> None:
+        super().__init__(sizes)
+        self._inputs, self._tracer, self._traced = retracing.model.inputs, retracing.tracer, traced
+        self._used_as_sizes = symbols_of([*map(sizes_in, traced.graph.nodes)])
 
-def _trace(model: Model) -> tuple[fx.GraphModule, list[str]]:
-    """The pure graph of ATen ops that the backend would get, and the names of its results."""
-    forward = _Forward(model)
-    try:
-        with (
-            torch.inference_mode(False),
-            torch.autocast("cpu", enabled=False),
-            private.without_onednn(),
-            private.replacing_before_autograd(BEFORE_AUTOGRAD),
-        ):
-            tensors = [each.tensor for each in model.inputs]
-            traced, changed = private.trace_without_data(forward, tensors, decompositions())
-    except (Error, MemoryError):
-        raise
-    except private.DEPENDS_ON_DATA as error:
-        raise Error(f"a size or a Python number in it depends on the data, at {error}") from error
-    except Exception as error:  # An op refuses its arguments with any kind of exception.
-        raise Error(f"PyTorch cannot trace it: {type(error).__name__}: {error}") from error
-    if changed:
-        raise changed_in_place(model.inputs[changed[0]].name)
-    return traced, forward.names
+    def main(self, *arguments: Tensor) -> list[Tensor]:
+        given, graph = iter(arguments), self._traced.graph
+        for guard in self._tracer.guards():
+            self._require(guard)
+        for node, each in zip(graph.find_nodes(op="placeholder"), self._inputs, strict=True):
+            if not each.is_weight:
+                self.values[node] = next(given).assume_shape(self.sizes.shape_of(example_of(node)))
+            elif node.users:
+                self.values[node] = _constant(each.tensor)
+        for node in graph.nodes:
+            try:
+                self.convert(node)
+            except Undecided as error:
+                advice = "make it static, or bound it with torch._check if it comes from data"
+                raise Error(f"in {node.target}, {error.message}: {advice}") from error
+        return [*self.values_of(graph.output_node().args[0]), *self.flags.values()]
 
-
-def _convert(traced: fx.GraphModule, values: dict[fx.Node, Any], flags: dict[Fault, Tensor]) -> Any:
-    """Builds each node from the `values` of the placeholders, and gives the results."""
-    examples = {node: node.meta.get("val") for node in traced.graph.nodes}
-    for node in traced.graph.nodes:
+    def convert(self, node: fx.Node) -> None:
         if node.op == "get_attr":
-            values[node] = _constant(getattr(traced, node.target))
-        elif node.target in _ASSERTIONS:
-            condition: Any = node.args[0]
-            message = str(node.args[1]) if node.args[1:] else "an assertion of the model has failed"
-            call = Call(node.target, [], [examples[condition]], flags)
-            call.flag(~values[condition].to(ir.i1), Fault(RuntimeError, message))
+            self.values[node] = _constant(getattr(self._traced, str(node.target)))
+        elif node.target in _ASSERTIONS or node.target in _SCALAR_ASSERTIONS:
+            self._assert(*node.args)
+        elif node.target in _READING:
+            self.values[node] = self._read(self.values_of(node.args[0]), example_of(node))
         elif node.op == "call_function" and node.target not in _CHECKED_BY_TRACING:
-            values[node] = convert_node(node, values, examples, flags)
-    return fx.map_arg(traced.graph.output_node().args[0], values.__getitem__)
+            super().convert(node)
+
+    def _require(self, condition: private.Expression) -> None:
+        margin = self.sizes.margin(condition)
+        shown = [symbol(*each) for each in symbols_in(margin)]
+        values = " and ".join(f"{plain_text(x)} is {{{i}}}" for i, x in enumerate(shown))
+        require(margin, f"the model needs {self.sizes.text(condition)}, but {values}", *shown)
+
+    def _assert(self, truth: Any, message: object = "an assertion of the model has failed") -> None:
+        example, value = example_of(truth), self.values_of(truth)
+        if isinstance(example, torch.SymBool):
+            with suppress(Undecided):  # It is about data.
+                self._require(private.condition_of(example))
+                return
+        holds = value.to(ir.i1) if isinstance(value, Tensor) else filled_with((), value, ir.i1)
+        add_flag(self.flags, ~holds, Fault(RuntimeError, str(message)))
+
+    def _read(self, x: Tensor, example: Any) -> Any:
+        """`x.item()`. It becomes a size if it is used as one, and the model bounds it."""
+        x = x.reshape(()).to(ELEMENTS[dtype_of(example)])
+        if not isinstance(example, torch.SymInt):
+            return Number(x, example)
+        if self.sizes.find(example) is None and symbols_of(example) <= self._used_as_sizes:
+            low, _ = private.range_of(example, private.expression_of(example))
+            if low >= 0 and (bound := self._bound(example)) is not None:
+                self.sizes.bind(example, measured(x, bound))
+        if (size := self.sizes.find(example)) is None:
+            return Number(x, example)
+        fault = Fault(RuntimeError, "a number is outside the range that the model asserts")
+        add_flag(self.flags, x != size, fault)
+        return size
+
+    def _bound(self, number: torch.SymInt) -> Size | None:
+        """The least of those that assertions give."""
+        expression = private.expression_of(number)
+        high = private.range_of(number, expression)[1]
+        bounds: list[Size] = [int(high)] if high < MOST_SIZE else []
+        for each in self._tracer.assertions():
+            if each.is_Relational and each.rel_op in ("<", "<=", ">", ">="):
+                rest = each.gts - each.lts + expression
+                with suppress(Undecided):  # It must be known already.
+                    bounds += [self.sizes.formula(rest)] if each.has(expression) else []
+        return least(*bounds) if bounds else None
 
 
 def _check_op(node: fx.Node) -> None:
@@ -220,7 +246,7 @@ def _check_op(node: fx.Node) -> None:
             f"{node.target} draws from PyTorch's generator: pass random numbers as arguments, and"
             " call eval() on a model before you export it"
         )
-    if obstacle := obstacle_in(node):
+    if not isinstance(example_of(node), NUMBERS) and (obstacle := obstacle_in(node)):
         raise Error(f"{obstacle} is not supported outside torch.compile")
 
 

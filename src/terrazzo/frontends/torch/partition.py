@@ -1,22 +1,31 @@
 """Divides an ATen graph between compiled segments and PyTorch.
 
 PyTorch and the segments take turns, and each node runs in the earliest turn that it can. So a
-graph is one segment unless PyTorch needs something from the middle of it.
+graph is one segment unless PyTorch needs something from the middle of it, or a size depends on
+the data. The next segment takes such a size like any other, and so needs no memory for its bound.
 """
 
 import operator
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache
+from typing import Any
 
+import torch
 from torch import fx
 
+from terrazzo.frontends.torch.converters import CONVERTERS
+from terrazzo.frontends.torch.numbers import NUMBERS
 from terrazzo.frontends.torch.options import Options
 from terrazzo.frontends.torch.placement import Place, place_nodes
 from terrazzo.frontends.torch.segment import Segment
+from terrazzo.frontends.torch.sizes import symbols_of
+from terrazzo.frontends.torch.translation import example_of
 
 
 def partition(module: fx.GraphModule, options: Options) -> fx.GraphModule:
     """The same computation, as a graph that calls segments."""
+    sources = _sources(module.graph)
     places = place_nodes(module.graph, options.strict)
     graph = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}
@@ -26,12 +35,16 @@ def partition(module: fx.GraphModule, options: Options) -> fx.GraphModule:
             copies[node] = graph.node_copy(node, copy)
         return copies[node]
 
-    for turn, nodes in sorted(_turns(places).items()):
+    turns, ready = _turns(places)
+    for turn, nodes in sorted(turns.items()):
         if places[nodes[0]] is Place.PYTORCH:
             for node in nodes:
                 copy(node)
             continue
-        inputs, body, outputs = _boundary(nodes, places)
+        inputs, body, outputs = _boundary(nodes, places, set(sources.values()))
+        symbols = symbols_of(example_of([*inputs, *body]))
+        known = {sources[each] for each in symbols if each in sources}
+        inputs = sorted({*inputs, *(each for each in known if ready[each] < turn)})
         module.add_module(name := f"segment_{turn}", Segment(inputs, body, outputs, options))
         call = graph.call_module(name, tuple(map(copy, inputs)))
         for position, output in enumerate(outputs):
@@ -39,8 +52,28 @@ def partition(module: fx.GraphModule, options: Options) -> fx.GraphModule:
     return fx.GraphModule(module, graph)
 
 
-def _turns(places: dict[fx.Node, Place]) -> dict[int, list[fx.Node]]:
-    """PyTorch has the even turns. Its nodes keep their order, since some have effects."""
+def _sources(graph: fx.Graph) -> dict[Any, fx.Node]:
+    """For each symbol, the first number that has it. A node is added to read one from a shape."""
+    sources: dict[Any, fx.Node] = {}
+    placeholders = graph.find_nodes(op="placeholder")
+    for node in list(graph.nodes):
+        example = example_of(node)
+        if isinstance(example, torch.SymInt) and len(symbols := symbols_of(example)) == 1:
+            sources.setdefault(symbols.pop(), node)
+        for axis, size in enumerate(example.shape if torch.is_tensor(example) else ()):
+            if len(symbols := symbols_of(size)) == 1 and not symbols <= sources.keys():
+                with graph.inserting_before(max([node, *placeholders]).next):
+                    reader = graph.call_function(torch.ops.aten.sym_size.int, (node, axis))
+                reader.meta["val"] = size
+                sources[symbols.pop()] = reader
+    return sources
+
+
+def _turns(places: dict[fx.Node, Place]) -> tuple[dict[int, list[fx.Node]], dict[fx.Node, int]]:
+    """The nodes of each turn, and the first turn in which each node can be read.
+
+    PyTorch has the even turns. Its nodes keep their order, since some have effects.
+    """
     turn_of: dict[fx.Node, int] = {}
     turns = defaultdict(list)
     latest = 0
@@ -50,23 +83,43 @@ def _turns(places: dict[fx.Node, Place]) -> dict[int, list[fx.Node]]:
             turn = latest = max(latest, turn + turn % 2)
         elif place is Place.SEGMENT:
             turn |= 1
-        turn_of[node] = turn
+        turn_of[node] = turn + (place is Place.SEGMENT and _shows_measured_size(node))
         if place is not Place.ANYWHERE:
             turns[turn].append(node)
     output = turns[latest].pop()
     turns[max(turn_of.values()) + 2].append(output)
-    return {turn: nodes for turn, nodes in turns.items() if nodes}
+    return {turn: nodes for turn, nodes in turns.items() if nodes}, turn_of
+
+
+def _shows_measured_size(node: fx.Node) -> bool:
+    """Whether it is a tensor with a size that the arguments of its op do not have."""
+    if not torch.is_tensor(example := example_of(node)):
+        return False
+    op = node.all_input_nodes[0] if node.target is operator.getitem else node
+    new = symbols_of(example) - symbols_of(example_of(op.all_input_nodes))
+    return CONVERTERS[op.target].measures and bool(new)
 
 
 def _boundary(
-    nodes: Iterable[fx.Node], places: dict[fx.Node, Place]
+    nodes: Iterable[fx.Node], places: dict[fx.Node, Place], sources: set[fx.Node]
 ) -> tuple[list[fx.Node], list[fx.Node], list[fx.Node]]:
     """What a segment reads, all that it computes, and what others read of that."""
     own = set(nodes)
     body, inputs, pending = set(own), set(), list(own)
+
+    @cache
+    def is_given(node: fx.Node) -> bool:
+        """Python computes a number exactly, so it does all those that it can."""
+        return isinstance(example_of(node), NUMBERS) and not needs_own(node)
+
+    @cache
+    def needs_own(node: fx.Node) -> bool:
+        is_free = places[node] is Place.ANYWHERE
+        return node in own or (is_free and any(map(needs_own, node.all_input_nodes)))
+
     while pending:
         for each in set(pending.pop().all_input_nodes) - body:
-            if places[each] is Place.ANYWHERE:
+            if places[each] is Place.ANYWHERE and not is_given(each):
                 body.add(each)
                 pending.append(each)
             else:
@@ -74,6 +127,6 @@ def _boundary(
 
     def escapes(node: fx.Node) -> bool:
         others = (user for user in node.users if user not in own)
-        return any(places[user] is not Place.ANYWHERE or escapes(user) for user in others)
+        return any(places[x] is not Place.ANYWHERE or x in sources or escapes(x) for x in others)
 
     return sorted(inputs), sorted(body), sorted(filter(escapes, own))

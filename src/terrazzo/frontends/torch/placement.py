@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from terrazzo.frontends.torch.converters import CONVERTERS, ELEMENTS, by_schema, overloads
+from terrazzo.frontends.torch.numbers import NUMBERS
 from terrazzo.frontends.torch.private import (
     OpOverload,
     run_and_save_rng_state,
@@ -34,7 +35,6 @@ _BOOKKEEPING = overloads(
 _BLANK = overloads("empty empty_permuted empty_strided")
 _READING_STORAGE = overloads("as_strided as_strided_copy as_strided_scatter")
 _KEEPING_STORAGE = overloads("copy diagonal_scatter empty_strided select_scatter slice_scatter")
-_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 
 _reported: set[str] = set()
 
@@ -77,7 +77,7 @@ def _place(node: fx.Node, places: dict[fx.Node, Place], strict: bool) -> Place:
     if op is operator.getitem:
         return places[node.all_input_nodes[0]]
     is_aten = isinstance(op, OpOverload)
-    if isinstance(node.meta.get("val"), _NUMBERS) and (not is_aten or "::sym_" in op.name()):
+    if isinstance(node.meta.get("val"), NUMBERS) and (not is_aten or "::sym_" in op.name()):
         return Place.ANYWHERE
     is_view = is_aten and op.is_view
     if (obstacle := obstacle_in(node)) is None:

@@ -1,116 +1,102 @@
-"""Builds the StableHLO module for some nodes of an ATen graph, at concrete sizes."""
+"""Builds StableHLO for the nodes of an ATen graph, at the sizes that PyTorch traced them with."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import fx
 
 from terrazzo import ir
-from terrazzo.dialects import builtin, func
+from terrazzo.dialects import builtin
+from terrazzo.frontends.torch import private
 from terrazzo.frontends.torch.converters import CONVERTERS, ELEMENTS, Call, Fault, by_schema
-from terrazzo.frontends.torch.private import FakeTensorMode, has_free_symbols
-from terrazzo.frontends.torch.strided import Strided
+from terrazzo.frontends.torch.numbers import NUMBERS, Number, computed
+from terrazzo.frontends.torch.sizes import SizeTable
 from terrazzo.lowering.entry import ENTRY
-from terrazzo.tensor import Tensor, full, unwrap, wrap
-
-Values = dict[fx.Node, Any]
-
-
-class Translation(NamedTuple):
-    """@main takes the inputs that are tensors. It gives the results, and a flag for each fault."""
-
-    module: ir.Operation
-    results: list[Strided]
-    faults: list[Fault]
+from terrazzo.support.sizes import Symbolic
+from terrazzo.tensor import Tensor, full, function
 
 
-def translate(
-    inputs: Mapping[fx.Node, Any], body: Sequence[fx.Node], outputs: Sequence[fx.Node]
-) -> Translation:
-    examples = _examples(inputs, body)
-    forms = {node: Strided.of(x) for node, x in inputs.items() if isinstance(x, torch.Tensor)}
-    results = [Strided.of(examples[node]) for node in outputs]
-    flags: dict[Fault, Tensor] = {}
+def example_of(argument: Any) -> Any:
+    """With a number, or a tensor that has sizes but no data, in place of each node."""
+    return fx.map_arg(argument, lambda node: node.meta.get("val"))
 
-    def main(*arguments: Tensor) -> list[Tensor]:
-        values = dict(inputs)
-        for (node, form), argument in zip(forms.items(), arguments, strict=True):
-            values[node] = argument.untranspose(form.order)
-        for node in body:
-            values[node] = convert_node(node, values, examples, flags)
-        given = [values[n].transpose(form.order) for n, form in zip(outputs, results, strict=True)]
-        return [*given, *flags.values()]
 
-    module = module_of([_type_in_memory(form) for form in forms.values()], main)
-    return Translation(module, results, list(flags))
+def sizes_in(node: fx.Node) -> Any:
+    """Examples of all that the node needs as sizes."""
+    if not isinstance(node.target, private.OpOverload):
+        return []
+    arguments = zip(example_of(by_schema(node)), private.size_parameters(node.target), strict=True)
+    return [example_of(node), *(x for x, is_size in arguments if is_size or torch.is_tensor(x))]
 
 
 def module_of(types: Sequence[ir.Type], main: Callable[..., Sequence[Tensor]]) -> ir.Operation:
-    block, top = ir.Block(types), ir.Block()
-    with ir.at_end(block):
-        returned = unwrap(main(*wrap(block.arguments)))
-        func.Return(returned)
-    with ir.at_end(top):
-        func.Func(ENTRY, ir.FunctionType(tuple(types), ir.types_of(returned)), ir.Region(block))
+    with ir.at_end(top := ir.Block()):
+        function(ENTRY, types, main)
     return builtin.Module(body=top)
 
 
-def _type_in_memory(form: Strided) -> ir.Type:
-    return ir.TensorType(tuple(form.shape[axis] for axis in form.order), ELEMENTS[form.dtype])
+class Translator:
+    """Converts nodes in turn. A node's value is a `Tensor`, a list of them, or a number.
 
+    A number is Python's own if it is static, else a formula if it has one, and else a `Number`.
+    """
 
-def _examples(inputs: Mapping[fx.Node, Any], body: Sequence[fx.Node]) -> Values:
-    """Each node's number, or a tensor that has its sizes but no data."""
-    traced = {node: node.meta.get("val") for node in (*inputs, *body)}
-    if all(node.op != "call_function" for node in inputs) and _is_static(list(traced.values())):
-        return traced | {node: _without_data(x) for node, x in inputs.items()}
-    with FakeTensorMode(), torch.no_grad(), torch.autocast("cpu", enabled=False):
-        examples = {node: _without_data(x, "cpu") for node, x in inputs.items()}
-        for node in body:
-            args, kwargs = fx.map_arg((node.args, node.kwargs), examples.__getitem__)
-            op: Any = node.target
-            examples[node] = op(*args, **kwargs)
-    return examples
+    def __init__(self, sizes: SizeTable) -> None:
+        self.sizes = sizes
+        self.values: dict[fx.Node, Any] = {}
+        self.flags: dict[Fault, Tensor] = {}
 
+    def convert(self, node: fx.Node) -> None:
+        example = example_of(node)
+        if node.target is operator.getitem:
+            value = operator.getitem(*self.values_of(node.args))
+        elif isinstance(example, NUMBERS):
+            value = self._number(node, example)
+        elif isinstance(example, torch.Tensor):
+            [value] = self._tensors(node, [example])
+        else:
+            value = self._tensors(node, example)
+        self.values[node] = value
 
-def _is_static(example: Any) -> bool:
-    if isinstance(example, list | tuple):
-        return all(map(_is_static, example))
-    return example is None or (isinstance(example, torch.Tensor) and not has_free_symbols(example))
+    def values_of(self, argument: Any) -> Any:
+        return fx.map_arg(argument, self.values.__getitem__)
 
+    def _number(self, node: fx.Node, example: Any) -> Any:
+        if isinstance(example, int | float):
+            return example
+        if isinstance(example, torch.SymInt) and (size := self.sizes.find(example)) is not None:
+            return size
+        if isinstance(node.target, private.OpOverload):  # It reads a size or a stride.
+            return self.sizes.of(example)
+        return computed(node, self.values_of(node.args))
 
-def _without_data(x: Any, device: str = "meta") -> Any:
-    if not isinstance(x, torch.Tensor):
-        return x
-    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
+    def _tensors(self, node: fx.Node, wanted: Sequence[Any]) -> list[Tensor | None]:
+        results: Any = [None] * len(wanted)
+        converter = CONVERTERS[node.target]
+        is_empty = all(each is None or self.sizes.is_empty(each) for each in wanted)
+        if converter.checks_empty or not is_empty:
+            arguments = by_schema(node)
+            call = Call(node.target, example_of(arguments), wanted, self.sizes, self.flags)
+            values = map(self._argument, arguments, private.size_parameters(node.target))
+            results = converter.convert(call, *values)
+        return list(map(self._fit, [results] if isinstance(results, Tensor) else results, wanted))
 
+    def _argument(self, argument: Any, is_size: bool) -> Any:
+        """A formula where the schema has a `Scalar` is no size, and becomes a `Number` too."""
+        value = self.values_of(argument)
+        if isinstance(value, Symbolic) and not is_size:
+            return Number(value, example_of(argument))
+        return value
 
-def convert_node(
-    node: fx.Node, values: Values, examples: Values, flags: dict[Fault, Tensor]
-) -> Any:
-    example = examples[node]
-    if node.target is operator.getitem:
-        return operator.getitem(*fx.map_arg(node.args, values.__getitem__))
-    if isinstance(example, int | float):
-        return example
-    is_single = isinstance(example, torch.Tensor)
-    wanted = [example] if is_single else example
-    results: Any = [None] * len(wanted)
-    converter = CONVERTERS[node.target]
-    if converter.checks_empty or any(each is not None and each.numel() for each in wanted):
-        arguments = by_schema(node)
-        call = Call(node.target, fx.map_arg(arguments, examples.__getitem__), wanted, flags)
-        results = converter.convert(call, *fx.map_arg(arguments, values.__getitem__))
-    fitted = list(map(_fit, [results] if isinstance(results, Tensor) else results, wanted))
-    return fitted[0] if is_single else fitted
-
-
-def _fit(result: Tensor | None, example: torch.Tensor | None) -> Tensor | None:
-    if example is None:
-        return None
-    shape, element = tuple(example.shape), ELEMENTS[example.dtype]
-    if result is None or not example.numel():
-        return full(shape, 0, element)
-    return result.to(element).reshape(shape)
+    def _fit(self, result: Tensor | None, example: torch.Tensor | None) -> Tensor | None:
+        if example is None:
+            return None
+        if result is not None and result.rank == example.ndim:
+            for number, size in zip(example.shape, result.shape, strict=True):
+                self.sizes.bind(number, size)  # PyTorch may have made a new symbol for it.
+        shape, element = self.sizes.shape_of(example), ELEMENTS[example.dtype]
+        if result is None or 0 in shape:
+            return full(shape, 0, element)
+        return result.to(element).reshape(shape)

@@ -27,6 +27,12 @@ _remembered = lru_cache(maxsize=1 << 14)
 class Undecided(Error):
     """A question about a symbolic size has no one answer."""
 
+    size: Size = 0  # The answer would be sure if the symbols in this were numbers.
+
+    def about(self, size: Size) -> Undecided:
+        self.size = size
+        return self
+
 
 class Symbol(NamedTuple):
     """A number from `low` to `high`. Only one that depends on data has a formula as its bound."""
@@ -136,7 +142,8 @@ class Symbolic(_Number):
         return not self <= other if _is_size(other) else NotImplemented
 
     def __index__(self) -> NoReturn:
-        raise Undecided(f"a static size is needed here, but {self} is known only at the call")
+        message = f"a static size is needed here, but {self} is known only at the call"
+        raise Undecided(message).about(self)
 
     def __repr__(self) -> str:
         return formula_text(self, _text)
@@ -486,7 +493,8 @@ def is_below(left: Size, right: Size) -> bool:
 def _decided(left: Size, right: Size) -> bool:
     if at_most(left, right) or is_below(right, left):
         return at_most(left, right)
-    raise Undecided(f"whether {left} is at most {right} matters here, but shows only at the call")
+    message = f"whether {left} is at most {right} matters here, but shows only at the call"
+    raise Undecided(message).about(right - left)
 
 
 @_remembered

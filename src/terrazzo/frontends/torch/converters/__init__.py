@@ -11,6 +11,7 @@ from terrazzo.frontends.torch.converters import (  # noqa: F401
     products,
     reductions,
     resampling,
+    selection,
     sorting,
 )
 from terrazzo.frontends.torch.converters.faults import raising_if
@@ -20,7 +21,9 @@ from terrazzo.frontends.torch.converters.table import (
     BadIndexError,
     Call,
     Fault,
+    add_flag,
     by_schema,
+    filled_with,
     overflow,
     overflows,
     overloads,
@@ -32,7 +35,9 @@ __all__ = [
     "BadIndexError",
     "Call",
     "Fault",
+    "add_flag",
     "by_schema",
+    "filled_with",
     "overflow",
     "overflows",
     "overloads",

@@ -12,6 +12,7 @@ from terrazzo.tensor import Tensor, reduce_sum
 def _convolution(x: Tensor, groups: int, *settings: Sequence[int]) -> nn.Convolution:
     """A setting may have one number for all axes."""
     strides, padding, dilations = (list(each) * ((x.rank - 2) // len(each)) for each in settings)
+    strides, dilations, groups = [*map(int, strides)], [*map(int, dilations)], int(groups)
     layout = nn.Layout.channels_first(x.rank)
     return nn.Convolution(layout, strides, [(edge, edge) for edge in padding], dilations, groups)
 

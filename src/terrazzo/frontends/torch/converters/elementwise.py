@@ -11,7 +11,8 @@ from terrazzo import ir, nn
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import COMPLEX, SIGNED, bit_width
-from terrazzo.frontends.torch.converters.table import ELEMENTS, Call, converts
+from terrazzo.frontends.torch.converters.table import Call, converts, is_exactly
+from terrazzo.frontends.torch.numbers import Number
 from terrazzo.tensor import Tensor, copysign, full, where
 
 Formula = Callable[..., Tensor]
@@ -129,7 +130,7 @@ def _operands(call: Call, *arguments: Any) -> list[Tensor]:
     """Each in the result's shape, rounded to its type, and then widened to compute with."""
 
     def prepared(position: int, x: Any) -> Any:
-        if not isinstance(x, Tensor | int | float | complex):
+        if not isinstance(x, Tensor | Number | int | float | complex):
             return x
         is_unrounded = position > 0 and call.name in _UNROUNDED and _is_scalar(x)
         return call.operand(x, call.working if is_unrounded else call.element).widen()
@@ -137,7 +138,7 @@ def _operands(call: Call, *arguments: Any) -> list[Tensor]:
     return list(starmap(prepared, enumerate(arguments)))
 
 
-def _is_scalar(x: Tensor | complex) -> bool:
+def _is_scalar(x: object) -> bool:
     return not isinstance(x, Tensor) or x.size == 1
 
 
@@ -153,7 +154,7 @@ for _names, _formula in (_COMPLEX_FORMULAS | _REAL_FORMULAS).items():
 def add(call: Call, x: Tensor, y: Tensor | float, alpha: float) -> Tensor:
     call.check_fits(alpha)
     x, other, factor = _operands(call, x, y, alpha)
-    other = other if alpha == 1 else other * factor
+    other = other if is_exactly(alpha, 1) else other * factor
     return x + other if call.name == "add" else x - other
 
 
@@ -175,11 +176,16 @@ def power(call: Call, base: Tensor | float, exponent: Tensor | float) -> Tensor:
     if isinstance(exponent, Tensor):
         return x**y
     call.check_fits(exponent)
+    if isinstance(exponent, Number) and not isinstance(exponent.example, torch.SymFloat):
+        if isinstance(call.element, ir.IntegerType):
+            call.fail_if(exponent.to(ir.i64) < 0, RuntimeError, _NEGATIVE_POWER)
+        return x**y
     if isinstance(call.element, ir.IntegerType) and exponent < 0:
-        call.fail("integers to negative integer powers are not allowed")
+        call.fail(_NEGATIVE_POWER)
     return _POWERS[exponent](x) if exponent in _POWERS else x**y
 
 
+_NEGATIVE_POWER = "integers to negative integer powers are not allowed"
 _POWERS: dict[float, Formula] = {
     0: lambda x: x.like(1),
     1: lambda x: x,
@@ -194,7 +200,7 @@ _POWERS: dict[float, Formula] = {
 
 def _division(call: Call, dividend: Tensor | float, divisor: Tensor | float) -> list[Tensor]:
     x, y = _operands(call, dividend, divisor)
-    if not x.is_float and (isinstance(divisor, Tensor) or divisor == 0):
+    if not x.is_float and (isinstance(divisor, Tensor | Number) or divisor == 0):
         call.fail_if(y == 0, RuntimeError, "ZeroDivisionError")
     return [x, y]
 
@@ -241,7 +247,7 @@ def round_decimals(call: Call, x: Tensor, decimals: int) -> Tensor:
 
 @converts("eq ne lt le gt ge", takes_complex=True)
 def compare(call: Call, *operands: Tensor | float) -> Tensor:
-    element = ELEMENTS[torch.result_type(*call.examples)]
+    element = call.common_element(*call.examples)
     x, y = (call.operand(each, element) for each in operands)
     return x.compare(call.name.upper(), y)
 

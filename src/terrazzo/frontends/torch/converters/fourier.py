@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 from terrazzo import nn
 from terrazzo.frontends.torch.converters.table import Call, converts
-from terrazzo.tensor import Tensor
+from terrazzo.support.sizes import Symbolic
+from terrazzo.tensor import Tensor, real_type, scalar
 
 
 def _transform(x: Tensor, axis: int, kind: str, length: int, scaling: int) -> Tensor:
     """The scalings divide by 1, the root of the length, or the length."""
     y = nn.fft(x, axis, kind, length)
     exponent = kind.startswith("I") - scaling / 2  # An inverse has divided by the length already.
+    if exponent and isinstance(length, Symbolic):
+        return y * (scalar(length, real_type(y.element)) ** exponent).to(y.element)
     return y * length**exponent if exponent else y
 
 

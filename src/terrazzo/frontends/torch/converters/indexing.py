@@ -8,8 +8,15 @@ import torch
 
 from terrazzo import ir, nn, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.frontends.torch.converters.table import BadIndexError, Call, converts, with_axis
-from terrazzo.tensor import Kind, Selection, Size, Tensor, full, take, where
+from terrazzo.frontends.torch.converters.table import (
+    BadIndexError,
+    Call,
+    converts,
+    filled_with,
+    with_axis,
+)
+from terrazzo.support.sizes import Symbolic, greatest, least
+from terrazzo.tensor import Kind, Selection, Size, Tensor, full, scalar, take, where
 
 # How an update meets the old element. None replaces it.
 _REDUCTIONS: dict[str | None, Kind | None] = {
@@ -25,7 +32,8 @@ def checked(call: Call, index: Tensor, size: Size, kind: type[Exception] = Index
     """StableHLO clamps or drops an index that is out of range, where PyTorch raises."""
     index = index.to(ir.i64)
     if not call.name.startswith("_unsafe"):
-        message = f"an index is out of range for a dimension of size {size}"
+        which = "its dimension" if isinstance(size, Symbolic) else f"a dimension of size {size}"
+        message = f"an index is out of range for {which}"
         call.fail_if((index < 0) | (index >= size), kind, message)
     return index.to(tensor.index_type(size))
 
@@ -77,7 +85,7 @@ def scatter(
         new = nn.corner(with_axis(source, dim)[0], index.shape)
     else:
         call.check_fits(source)
-        new = full(index.shape, source, x.element)
+        new = filled_with(index.shape, source, x.element)
     part = nn.corner(x, index.shape, but=axis)
     if kind and not includes_old:
         part = nn.put_along(part, axis, index, tensor.identity(kind, x.element), None)
@@ -138,39 +146,48 @@ def _is_mask(index: torch.Tensor | None) -> bool:
     return index is not None and index.dtype in (torch.bool, torch.uint8)
 
 
-def _has_mask(_: Any, indices: Sequence[torch.Tensor | None]) -> str | None:
-    return "with a mask" if any(map(_is_mask, indices)) else None
+def _unmasked(call: Call, indices: Sequence[Any]) -> list[Tensor | None]:
+    """With the coordinates of its true elements in place of each mask.
+
+    A mask that selects one place broadcasts against the other indices, as only the call can tell.
+    """
+    found: list[Tensor | None] = []
+    for index, example in zip(indices, call.examples[1], strict=True):
+        found += tensor.unstack(nn.nonzero(index), 1) if _is_mask(example) else [index]
+    lengths = [index.shape[-1] for index in found if index is not None and index.rank]
+    if len(set(lengths) - {1}) < 2:
+        return found
+    count = greatest(*lengths) * least(*lengths, 1)
+    for length in lengths:
+        is_bad = (scalar(length) != count) & (scalar(length) != 1)
+        call.fail_if(is_bad, IndexError, "the indices cannot be broadcast together")
+    steps = tensor.iota([count], 0)
+    return [i if i is None or not i.rank else take(i, i.rank - 1, steps) for i in found]
 
 
-def _has_mixed_mask(x: Any, indices: Sequence[torch.Tensor | None], *_: Any) -> str | None:
-    is_mixed = _has_mask(x, indices) and sum(index is not None for index in indices) > 1
-    return "with a mask among other indices" if is_mixed else None
-
-
-@converts(
-    "index.Tensor _unsafe_index.Tensor", takes_complex=True, checks_empty=True, refuses=_has_mask
-)
+@converts("index.Tensor _unsafe_index.Tensor", takes_complex=True, checks_empty=True, measures=True)
 def index(call: Call, x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
+    if any(map(_is_mask, call.examples[1])):
+        indices = _unmasked(call, indices)
+        call.expect(_selection(call, x, indices).shape_in(x))
     if x.size == 0 or 0 in call.shape:
         return _of_empty(call, x, indices)
     return tensor.gather(x, _selection(call, x, indices))
 
 
-@converts(
-    "index_put _unsafe_index_put", takes_complex=True, checks_empty=True, refuses=_has_mixed_mask
-)
+@converts("index_put _unsafe_index_put", takes_complex=True, checks_empty=True)
 def index_put(
     call: Call, x: Tensor, indices: Sequence[Any], new: Tensor, accumulates: bool
 ) -> Tensor:
+    masks = [axis for axis, example in enumerate(call.examples[1]) if _is_mask(example)]
     if x.size == 0:
-        return x if _has_mask(*call.examples[:2]) else _of_empty(call, x, indices)
-    for axis, example in enumerate(call.examples[1]):
-        if _is_mask(example):
-            mask = indices[axis] != 0
-            new = _at_mask(call, x, axis, mask, new)
-            mask = mask.broadcast(x.shape, range(axis, axis + mask.rank))
-            return where(mask, x + new if accumulates else new, x)
-    places = _selection(call, x, indices)
+        return x if masks else _of_empty(call, x, indices)
+    if masks and sum(index is not None for index in indices) == 1:
+        axis, mask = masks[0], indices[masks[0]] != 0
+        new = _at_mask(call, x, axis, mask, new)
+        mask = mask.broadcast(x.shape, range(axis, axis + mask.rank))
+        return where(mask, x + new if accumulates else new, x)
+    places = _selection(call, x, _unmasked(call, indices) if masks else indices)
     new = new.squeeze(*range(new.rank - len(places.shape_in(x))))
     return tensor.scatter(x, places, new, tensor.combining(hlo.Add) if accumulates else None)
 
@@ -181,11 +198,18 @@ def _at_mask(call: Call, x: Tensor, axis: int, mask: Tensor, new: Tensor) -> Ten
     new = new.reshape((*(1,) * x.rank, 1, *new.shape)[-len(before) - 1 - len(after) :])
     if (count := new.shape[axis]) != 1:
         selected = tensor.reduce_sum(flags.to(ir.i32), [0])
-        call.fail_if(selected != count, RuntimeError, f"the mask must select {count} places")
+        is_bad = (selected != count) & (scalar(count) != 1)
+        call.fail_if(is_bad, RuntimeError, "the mask must select one place for each new value")
         if count == 0:
             return x.like(0)
+        new = _not_empty(new, axis)
         new = take(new, axis, _running_count(flags) - 1)
     return new.broadcast((*before, flags.size, *after)).reshape(x.shape).to(x.element)
+
+
+def _not_empty(x: Tensor, axis: int) -> Tensor:
+    """With a slice to read even where the call's size is 0."""
+    return x.pad({axis: (0, greatest(1 - x.shape[axis], 0))})
 
 
 def _running_count(flags: Tensor) -> Tensor:
@@ -199,7 +223,11 @@ def masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tenso
     x, mask = (each.broadcast(call.shape).flatten() for each in (x, mask != 0))
     counts, message = _running_count(mask), "the source has fewer elements than the mask selects"
     call.fail_if(counts > source.size, RuntimeError, message)
-    return x if source.size == 0 else where(mask, take(source.flatten(), 0, counts - 1), x)
+    return (
+        x
+        if source.size == 0
+        else where(mask, take(_not_empty(source.flatten(), 0), 0, counts - 1), x)
+    )
 
 
 @converts("masked_scatter_backward")
@@ -215,7 +243,7 @@ def masked_scatter_backward(call: Call, gradient: Tensor, mask: Tensor, _: Any) 
 
 def _check_offsets(call: Call, offsets: Tensor, length: Size) -> None:
     call.fail_if(offsets.slice(0, 0, 1) != 0, RuntimeError, "the first offset must be 0")
-    message = f"the offsets must not decrease, or pass the number of indices, {length}"
+    message = "the offsets must not decrease, or pass the number of indices"
     call.fail_if(offsets > offsets.pad({0: (-1, 1)}, length), RuntimeError, message)
 
 
@@ -253,6 +281,6 @@ def embedding_bag(
     return [
         where(counts == 0, 0, total),
         owners,
-        sizes.slice(0, 0, call.results[2].numel()),
+        sizes.slice(0, 0, math.prod(call.sizes.shape_of(call.results[2]))),
         winners,
     ]

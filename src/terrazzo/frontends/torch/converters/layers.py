@@ -9,7 +9,9 @@ from typing import Any
 from terrazzo import nn
 from terrazzo.dialects.stablehlo.base import other_dimensions
 from terrazzo.frontends.torch.converters.table import Call, converts, with_axis
-from terrazzo.tensor import Tensor, reduce_sum
+from terrazzo.frontends.torch.numbers import Number
+from terrazzo.support.sizes import Symbolic
+from terrazzo.tensor import Tensor, reduce_sum, scalar
 
 
 @converts("_softmax _log_softmax")
@@ -47,7 +49,11 @@ def weight_norm_backward(call: Call, *arguments: Any) -> list[Tensor]:
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *settings: Any) -> nn.Attention:
     _dropout, is_causal, mask, scale = settings
-    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    if isinstance(depth := query.shape[-1], Symbolic) and scale is None:
+        scale = scalar(depth, query.widen().element).rsqrt()
+    elif isinstance(scale, Number):
+        scale = scale.to(query.widen().element)
+    scale = depth**-0.5 if scale is None else scale
     return nn.Attention(query.widen(), key.widen(), value.widen(), scale, mask, is_causal)
 
 

@@ -11,9 +11,19 @@ import torch
 from terrazzo import ir, nn, tensor
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
-from terrazzo.frontends.torch.converters.table import Call, converts, with_axis
+from terrazzo.frontends.torch.converters.indexing import checked
+from terrazzo.frontends.torch.converters.table import (
+    Call,
+    converts,
+    filled_with,
+    overflow,
+    with_axis,
+)
+from terrazzo.frontends.torch.numbers import Number
 from terrazzo.frontends.torch.private import statically_known_true, sym_eq
-from terrazzo.tensor import Tensor, full, iota
+from terrazzo.support.numbers import ceil_div
+from terrazzo.support.sizes import Symbolic, at_most, greatest, is_below, least
+from terrazzo.tensor import Size, Tensor, full, iota, where
 
 
 @converts(
@@ -47,7 +57,9 @@ def zeros(call: Call, *_: Any) -> Tensor:
 @converts("full.default full_like fill", takes_complex=True)
 def filled(call: Call, _: Any, value: Tensor | float, *__: Any) -> Tensor:
     """PyTorch lets a single float overflow to infinity."""
-    if math.prod(call.shape) > 1 or not call.dtype.is_floating_point:
+    count = math.prod(call.shape)
+    is_checked = isinstance(value, Number) or overflow(value, call.dtype)
+    if not call.dtype.is_floating_point or (is_checked and not at_most(count, 1)):
         call.check_fits(value)
     return call.operand(value, call.element)
 
@@ -60,14 +72,21 @@ def scalar_tensor(call: Call, value: float, *_: Any) -> Tensor:
 @converts("arange.start_step")
 def arange(call: Call, start: float, _: float, step: float, *__: Any) -> Tensor:
     if isinstance(call.element, ir.IntegerType):
-        return (iota(call.shape, 0, ir.i64) * int(step) + int(start)).to(call.element)
+        return _counting(call, start, step, ir.i64)
+    if any(isinstance(each, Symbolic | Number) for each in (*call.shape, start, step)):
+        is_whole = all(isinstance(x, int | torch.SymInt) for x in call.examples[0:3:2])
+        return _counting(call, start, step, ir.i64 if is_whole else ir.f64)
     # PyTorch computes these in f64, which a device may lack.
     return full(call.shape, start + step * np.arange(call.shape[0]), call.element)
 
 
+def _counting(call: Call, start: float, step: float, element: ir.Type) -> Tensor:
+    return iota(call.shape, 0, element) * call.operand(step, element) + call.operand(start, element)
+
+
 @converts("prims::iota")
 def counting(call: Call, _: int, start: int, step: int, *__: Any) -> Tensor:
-    return iota(call.shape, 0, call.element) * step + start
+    return _counting(call, start, step, call.element)
 
 
 @converts("expand", takes_complex=True)
@@ -95,15 +114,49 @@ def flip(call: Call, x: Tensor, dims: Sequence[int]) -> Tensor:
     return x.reverse(*sorted(dim % x.rank for dim in dims)) if x.rank else x
 
 
+def _from_front(index: Size, size: Size) -> Size:
+    """A negative index counts from the end."""
+    return index + size * least(greatest(-index, 0), 1)
+
+
+def _bound(given: Size | Number | None, default: Size, size: Size) -> Size:
+    """Where a slice starts or stops, from 0 to `size`."""
+    if isinstance(given, Number):
+        index = given.to(ir.i64)
+        return tensor.measured(where(index < 0, index + size, index), size)
+    return default if given is None else least(greatest(_from_front(given, size), 0), size)
+
+
+def _span(size: Size, start: Size | None, stop: Size | None) -> tuple[Size, Size]:
+    first = _bound(start, 0, size)
+    return first, greatest(_bound(stop, size, size), first)
+
+
+def _position(call: Call, index: Size | Number, size: Size) -> Size | Tensor:
+    """Only the call can check an index that is no formula, or that PyTorch has not seen."""
+    if not isinstance(index, Number):
+        place = _from_front(index, size)
+        if at_most(0, place) and is_below(place, size):
+            return place
+    given = filled_with((), index, ir.i64)
+    return checked(call, where(given < 0, given + size, given), size)
+
+
 @converts("slice.Tensor", takes_complex=True)
-def take_slice(call: Call, x: Tensor, dim: int, *bounds: int | None) -> Tensor:
-    return x.slice(dim % x.rank, *slice(*bounds).indices(x.shape[dim]))
+def take_slice(call: Call, x: Tensor, dim: int, start: Any, stop: Any, step: int) -> Tensor:
+    axis, step = dim % x.rank, int(step)
+    first, last = _span(x.shape[axis], start, stop)
+    if (count := call.sizes.find(call.results[0].shape[axis])) is not None:
+        last = first + tensor.dilated(count, step)  # PyTorch's guards make its formula simpler.
+    return x.slice(axis, first, last, step)
 
 
 @converts("select.int", takes_complex=True)
 def select(call: Call, x: Tensor, dim: int, index: int) -> Tensor:
-    start = range(x.shape[dim])[index]
-    return x.slice(dim % x.rank, start, start + 1)
+    start, axis = _position(call, index, x.shape[dim]), dim % x.rank
+    if isinstance(start, Tensor):
+        return tensor.take(x, axis, start)
+    return x.slice(axis, start, start + 1)
 
 
 @converts("split_with_sizes", takes_complex=True)
@@ -112,18 +165,22 @@ def split(call: Call, x: Tensor, sizes: Sequence[int], dim: int) -> list[Tensor]
 
 
 @converts("slice_scatter", takes_complex=True)
-def slice_scatter(call: Call, x: Tensor, new: Tensor, dim: int, *bounds: int | None) -> Tensor:
-    places, axis = range(x.shape[dim])[slice(*bounds)], dim % x.rank
-    if not places:
+def slice_scatter(call: Call, x: Tensor, new: Tensor, dim: int, *bounds: Any) -> Tensor:
+    (start, stop), step, axis = _span(x.shape[dim], *bounds[:2]), int(bounds[2]), dim % x.rank
+    count = ceil_div(stop - start, step)
+    if new.rank == x.rank and new.shape[axis] != 1:  # It is not broadcast.
+        count = new.shape[axis]
+    if count == 0:
         return x
-    new = new.to(x.element).broadcast(tensor.replaced(x.shape, axis, len(places)))
-    return nn.set_slice(x, axis, places.start, places.step, new)
+    new = new.to(x.element).broadcast(tensor.replaced(x.shape, axis, count))
+    return nn.set_slice(x, axis, start, step, new)
 
 
 @converts("select_scatter", takes_complex=True)
 def select_scatter(call: Call, x: Tensor, new: Tensor, dim: int, index: int) -> Tensor:
-    start, axis = range(x.shape[dim])[index], dim % x.rank
-    return nn.set_slice(x, axis, start, 1, new.to(x.element).expand_dims(axis))
+    start, axis = _position(call, index, x.shape[dim]), dim % x.rank
+    new = new.to(x.element).expand_dims(axis).broadcast(tensor.replaced(x.shape, axis, 1))
+    return tensor.update_slice(x, axis, filled_with((), start, ir.i32), new)
 
 
 @converts("cat.default", takes_complex=True)
@@ -137,25 +194,27 @@ def pad(call: Call, x: Tensor, amounts: Sequence[int], value: float) -> Tensor:
     """The amounts come in pairs, from the last axis back."""
     call.check_fits(value)
     pairs = zip(amounts[::2], amounts[1::2], strict=True)
-    return x.pad(dict(zip(reversed(range(x.rank)), pairs, strict=False)), value)
+    return x.pad(
+        dict(zip(reversed(range(x.rank)), pairs, strict=False)), filled_with((), value, x.element)
+    )
 
 
 @converts("diagonal.default", takes_complex=True)
 def diagonal(call: Call, x: Tensor, offset: int, *dims: int) -> Tensor:
     axes = [dim % x.rank for dim in dims]
     matrices = x.transpose([*other_dimensions(x.rank, axes), *axes])
-    return tensor.diagonal(matrices, call.shape[-1], offset)
+    return tensor.diagonal(matrices, call.shape[-1], int(offset))
 
 
 @converts("diagonal_scatter", takes_complex=True)
 def diagonal_scatter(call: Call, x: Tensor, new: Tensor, offset: int, *dims: int) -> Tensor:
     rows, columns = (dim % x.rank for dim in dims)
-    return x if new.size == 0 else nn.set_diagonal(x, rows, columns, offset, new.to(x.element))
+    return x if new.size == 0 else nn.set_diagonal(x, rows, columns, int(offset), new.to(x.element))
 
 
 @converts("unfold", takes_complex=True)
 def unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
-    return nn.sliding_windows(*with_axis(x, dim), size, step)
+    return nn.sliding_windows(*with_axis(x, dim), size, int(step))
 
 
 @converts("view_as_real", takes_complex=True)

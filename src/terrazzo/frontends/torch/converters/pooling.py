@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from terrazzo import nn
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.frontends.torch.converters.table import Call, converts
@@ -24,11 +22,12 @@ def _windows(
 ) -> dict[int, Window]:
     """PyTorch has worked out the pooled shape, which settles `ceil_mode`."""
     counts = _pooled(call, pooled)
-    settings = (
-        np.broadcast_to(each, len(counts)).tolist() for each in (size, stride or size, low, gap)
+    lists = (
+        each if isinstance(each, Sequence) else [each] for each in (size, stride or size, low, gap)
     )
+    settings = (list(each) * (len(counts) // len(each)) for each in lists)
     return {
-        axis: Window(size, stride, (low, low), gap).fitted(x.shape[axis], counts[axis])
+        axis: Window(size, int(stride), (low, low), int(gap)).fitted(x.shape[axis], counts[axis])
         for axis, size, stride, low, gap in zip(counts, *settings, strict=True)
     }
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from terrazzo import ir, nn, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.frontends.torch.converters.table import Call, converts
+from terrazzo.frontends.torch.converters.table import Call, converts, is_exactly
 from terrazzo.tensor import Tensor, matmul
 
 # `baddbmm` has a loop of its own for matrices that need fewer multiplications than this.
@@ -38,7 +38,7 @@ def add_product(
     """With a `beta` of 0, not even a NaN in the bias shows."""
 
     def scaled(term: Tensor, factor: float) -> Tensor:
-        return term if factor == 1 else term * factor
+        return term if is_exactly(factor, 1) else term * call.operand(factor, term.element)
 
     if call.working is call.element:
         call.check_fits(alpha, beta)
@@ -73,6 +73,6 @@ def distances(call: Call, x: Tensor, y: Tensor, p: float, _: Any) -> Tensor:
 
 @converts("_pdist_forward")
 def pair_distances(call: Call, x: Tensor, p: float) -> Tensor:
-    pairs = np.triu_indices(x.shape[0], 1)
+    pairs = np.triu_indices(int(x.shape[0]), 1)
     first, second = (tensor.take(x, 0, tensor.constant(rows, ir.i32)) for rows in pairs)
     return nn.norm((first - second).widen(), [1], p)

@@ -6,7 +6,8 @@ from typing import Any
 
 from terrazzo import nn, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.frontends.torch.converters.table import Call, converts, with_axis
+from terrazzo.frontends.torch.converters.table import Call, converts, filled_with, with_axis
+from terrazzo.frontends.torch.numbers import Number
 from terrazzo.tensor import Kind, Tensor, reduce
 
 Dims = Sequence[int] | int | None
@@ -50,8 +51,12 @@ def variance(
     call: Call, x: Tensor, dims: Dims, correction: float | None, *_: Any
 ) -> Sequence[Tensor]:
     axes = _axes(x, dims)
-    freedom = math.prod(x.shape[axis] for axis in axes) - (1 if correction is None else correction)
-    return nn.moments(x.widen(), axes, max(freedom, 0))[::-1]
+    x, correction = x.widen(), 1 if correction is None else correction
+    count = tensor.count_along(x, axes)
+    if isinstance(count, Tensor) or isinstance(correction, Number):
+        count, lost = (filled_with((), each, x.element) for each in (count, correction))
+        return nn.moments(x, axes, (count - lost).maximum(0))[::-1]
+    return nn.moments(x, axes, max(count.real - correction, 0))[::-1]
 
 
 @converts("max.dim min.dim")

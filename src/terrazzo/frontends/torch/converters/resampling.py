@@ -7,7 +7,8 @@ import torch
 
 from terrazzo import nn
 from terrazzo.frontends.torch.converters.table import Call, converts
-from terrazzo.tensor import Shape, Tensor
+from terrazzo.support.sizes import is_below
+from terrazzo.tensor import Shape, Tensor, scalar, where
 
 _FILTERS = {"bilinear2d": nn.LINEAR, "bicubic2d": nn.CUBIC, "lanczos2d": nn.LANCZOS}
 
@@ -18,10 +19,9 @@ def _resizes(
     """With antialiasing, `align_corners` changes only the step. Centres stay at half pixels."""
     for axis, scale in zip((2, 3), scales, strict=True):
         length, count, filter = old[axis], new[axis], _FILTERS[call.name.split("_")[2]]
+        step: Any = 1 / scale if scale else (length, count)
         if aligns_corners:
-            step = (length - 1) / (count - 1) if count > 1 else 0
-        else:
-            step = 1 / scale if scale else length / count
+            step = length - 1, count - 1
         yield nn.Resize(axis, length, count, filter, step, antialias=True)
 
 
@@ -34,7 +34,11 @@ def _has_integers(x: torch.Tensor, *_: Any) -> str | None:
 def resample(call: Call, x: Tensor, _: Any, *settings: Any) -> Tensor:
     """PyTorch leaves an axis that keeps its size alone, whatever its scale."""
     for resize in _resizes(call, x.shape, call.shape, *settings):
-        x = x if resize.old_size == resize.new_size else resize.apply(x.widen())
+        old, new = resize.old_size, resize.new_size
+        if old != new:
+            kept, x = x.widen(), resize.apply(x.widen())
+            if not (is_below(old, new) or is_below(new, old)):
+                x = where(scalar(old) == new, kept.pad({resize.axis: (0, new - old)}), x)
     return x
 
 

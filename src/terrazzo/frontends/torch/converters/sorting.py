@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-import torch
-
 from terrazzo import nn, tensor
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.frontends.torch.converters.indexing import checked
-from terrazzo.frontends.torch.converters.table import ELEMENTS, Call, converts, with_axis
+from terrazzo.frontends.torch.converters.table import Call, converts, with_axis
 from terrazzo.tensor import Tensor, where
 
 
@@ -46,7 +44,7 @@ def median_of_all(call: Call, x: Tensor) -> Tensor:
 @converts("searchsorted")
 def search_sorted(call: Call, entries: Tensor, x: Tensor | float, *settings: Any) -> Tensor:
     _is_narrow, is_right, side, order = settings
-    element, axis = ELEMENTS[torch.result_type(*call.examples[:2])], entries.rank - 1
+    element, axis = call.common_element(*call.examples[:2]), entries.rank - 1
     x = call.operand(x, element)
     if order is not None:
         order = checked(call, order, entries.shape[axis], RuntimeError)

@@ -4,10 +4,14 @@ A converter takes a `Call` and then the op's arguments in the order of its schem
 for each of PyTorch's. It returns one for each result. That is then converted and reshaped to the
 type that PyTorch expects, so a converter need not mind `keepdim` or narrow its floats. It does
 widen them, as PyTorch computes with f16 and bf16 in f32, and rounds once for each op.
+
+A size may be a formula, for which `==` means that it is sure, and `!=` only that it is possible. A
+`Scalar` may be a `Number`, which only the call knows. Asking more of either raises `Undecided`.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -15,8 +19,18 @@ from torch import fx
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.frontends.torch.numbers import Number
 from terrazzo.frontends.torch.private import is_pure_kernel, parameters_of
-from terrazzo.tensor import Operand, Shape, Tensor, full, reduce, scalar, working_type
+from terrazzo.frontends.torch.sizes import SizeTable
+from terrazzo.tensor import (
+    Operand,
+    Shape,
+    Tensor,
+    full,
+    reduce,
+    scalar,
+    working_type,
+)
 
 ELEMENTS: dict[torch.dtype, ir.Type] = {
     torch.bool: ir.i1,
@@ -56,32 +70,60 @@ def overflows(x: Any, dtype: torch.dtype) -> Any:
     if dtype is torch.bool:
         return x < x
     limits = torch.iinfo(dtype)
-    if x.is_floating_point() if isinstance(x, torch.Tensor) else isinstance(x, float):
+    if _is_float(x):
         return (x < limits.min) | (x >= float(limits.max + 1)) | (x != x)
     return (x < (limits.min if dtype.is_signed else -limits.max)) | (x > limits.max)
+
+
+def _always_fits(number: Number, dtype: torch.dtype) -> bool:
+    if isinstance(number.example, torch.SymFloat):
+        return dtype.to_real() is torch.float64
+    return dtype.to_real() in (torch.int64, torch.bfloat16, torch.float32, torch.float64)
+
+
+def _is_float(x: Any) -> bool:
+    if isinstance(x, Tensor):
+        return x.is_float
+    return x.is_floating_point() if isinstance(x, torch.Tensor) else isinstance(x, float)
 
 
 class Call:
     """One use of an op. `shape` and `element` are those of its first result."""
 
     def __init__(
-        self, op: Any, examples: Sequence[Any], results: Sequence[Any], flags: dict[Fault, Tensor]
+        self,
+        op: Any,
+        examples: Sequence[Any],
+        results: Sequence[Any],
+        sizes: SizeTable,
+        flags: dict[Fault, Tensor],
     ) -> None:
         self.name: str = op.overloadpacket.__name__
         self.examples = examples
         self.results = results
-        first = next(result for result in results if result is not None)
-        self.shape: Shape = tuple(first.shape)
+        self._first = first = next(result for result in results if result is not None)
         self.dtype: torch.dtype = first.dtype
         self.element = ELEMENTS[first.dtype]
         self.working = working_type(self.element)
-        self._flags = flags
+        self.sizes, self._flags = sizes, flags
 
-    def operand(self, x: Operand, element: ir.Type) -> Tensor:
+    @cached_property
+    def shape(self) -> Shape:
+        return self.sizes.shape_of(self._first)
+
+    def expect(self, shape: Shape) -> None:
+        """Gives the result's shape, whose sizes may be symbols that are new to PyTorch."""
+        for number, size in zip(self._first.shape, shape, strict=True):
+            self.sizes.bind(number, size)
+
+    def operand(self, x: Operand | Number, element: ir.Type) -> Tensor:
         """A tensor or a Python number, in the result's shape."""
-        if isinstance(x, Tensor):
-            return x.to(element).broadcast(self.shape)
-        return full(self.shape, x, element)
+        return filled_with(self.shape, x, element)
+
+    def common_element(self, *examples: Any) -> ir.Type:
+        """The type that PyTorch promotes two operands to."""
+        plain = {torch.SymBool: False, torch.SymInt: 0, torch.SymFloat: 0.0}
+        return ELEMENTS[torch.result_type(*(plain.get(type(x), x) for x in examples))]
 
     def zeros(self) -> Tensor:
         return full(self.shape, 0, self.element)
@@ -95,12 +137,34 @@ class Call:
 
     def check_fits(self, *numbers: object) -> None:
         """Fails for a Python number that the result's type cannot hold."""
-        for message in filter(None, (overflow(number, self.dtype) for number in numbers)):
-            self.fail(message)
+        for number in numbers:
+            if isinstance(number, Number) and not _always_fits(number, self.dtype):
+                is_float = isinstance(number.example, torch.SymFloat) or self.element is ir.f16
+                is_bad = overflows(number.to(ir.f64 if is_float else ir.i64), self.dtype)
+                message = f"a value cannot be converted to {self.dtype} without overflow"
+                self.fail_if(is_bad, RuntimeError, message)
+            elif reason := overflow(number, self.dtype):
+                self.fail(reason)
 
     def flag(self, condition: Tensor, fault: Fault) -> None:
-        flag = reduce(condition, range(condition.rank), hlo.Or)
-        self._flags[fault] = self._flags[fault] | flag if fault in self._flags else flag
+        add_flag(self._flags, condition, fault)
+
+
+def add_flag(flags: dict[Fault, Tensor], condition: Tensor, fault: Fault) -> None:
+    """Notes that the fault happens if the condition holds anywhere."""
+    flag = reduce(condition, range(condition.rank), hlo.Or)
+    flags[fault] = flags[fault] | flag if fault in flags else flag
+
+
+def filled_with(shape: Shape, x: Operand | Number, element: ir.Type) -> Tensor:
+    if isinstance(x, Tensor | Number):
+        return x.to(element).broadcast(shape)
+    return full(shape, x, element)
+
+
+def is_exactly(x: object, number: float) -> bool:
+    """Whether a Python number is known to have a value, which allows a short cut."""
+    return isinstance(x, int | float | complex) and x == number
 
 
 def with_axis(x: Tensor, dim: int) -> tuple[Tensor, int]:
@@ -114,6 +178,7 @@ class Converter(NamedTuple):
     takes_complex: bool
     # Whether it is called even for an empty result, since the data may still be bad.
     checks_empty: bool
+    measures: bool  # Whether a size of its results may depend on the data.
     # From examples of the arguments, words for a form of the op that `convert` does not take.
     refuses: Callable[..., str | None]
 
@@ -146,10 +211,11 @@ def converts(
     *,
     takes_complex: bool = False,
     checks_empty: bool = False,
+    measures: bool = False,
     refuses: Callable[..., str | None] = lambda *_: None,
 ) -> Callable[[F], F]:
     def register(convert: F) -> F:
-        converter = Converter(convert, takes_complex, checks_empty, refuses)
+        converter = Converter(convert, takes_complex, checks_empty, measures, refuses)
         CONVERTERS.update(dict.fromkeys(overloads(names), converter))
         return convert
 
