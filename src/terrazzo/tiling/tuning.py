@@ -120,6 +120,8 @@ ROW_CLASSES = (1, 1), (4, 4), (FEW_ROWS, 16), (128, 96)
 COLUMN_CLASSES = (16, 16), (32, 32)
 # Below so many tiles for each worker, a contraction's tiles are made a multiple of the workers.
 EVEN_ROUNDS = 4
+# A worker is woken for no fewer points of a contraction than this.
+LEAST_PRODUCT = 1 << 15
 # A tile takes fewer rows than a vector has, if they would hold more points than this.
 LONG_ROWS = 1 << 16
 # How many strips of rows the prefetches for a slab are spread over.

@@ -26,7 +26,7 @@ class Regime(NamedTuple):
 def regimes(kernel: tile.Kernel) -> list[list[Regime]]:
     """A series for each side of its largest contraction, in the order that a call tests them."""
     products = {stage: found for stage in kernel.stages if (found := matmul_of(stage))}
-    if not products or kernel.has_loops:
+    if not products:
         return []
     stage = max(products, key=lambda stage: typical(stage.work))
     rows, columns = stage.shape[products[stage].row], stage.shape[products[stage].column]

@@ -1,7 +1,6 @@
 """Rebuilds @main over buffers, with a launch of a `gpu.func` for each launch of a kernel."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 
 from terrazzo import ir
 from terrazzo.dialects import arith, func, gpu, memref, scf, sizes, tile
@@ -30,16 +29,35 @@ def convert_tile_to_loops(module: ir.Operation) -> None:
         kernels = {k.sym_name: lower_kernel(k, family) for k in module.find(tile.Kernel)}
         words = {n: None for k in kernels.values() if k.is_resumable for n in (1, k.frames[0].size)}
         clearings = {n: lower_clearing(f"clear.{i}", n, family) for i, n in enumerate(words)}
-    plan = MemoryPlan(main, {name: kernel.frames for name, kernel in kernels.items()})
     sizes.require(main, *(each for kernel in kernels.values() for each in kernel.requirements))
-    variants = defaultdict(list)
-    for kernel in module.find(tile.Kernel):
-        if kernel.replaces is not None and kernel.margin is not None:
-            variants[kernel.replaces].append((kernel.margin, kernels[kernel.sym_name]))
-    _HostBuilder(main, plan, kernels, variants, clearings).build()
+    choices = _choices(module.find(tile.Kernel), kernels)
+    frames = {
+        name: [f for each in variants for f in each.frames] for name, variants in choices.items()
+    }
+    _HostBuilder(main, MemoryPlan(main, frames), choices, clearings).build()
     for op in old_ops:
         op.erase()
     module.attributes["gpu.container_module"] = ir.UnitAttr()
+
+
+def _choices(
+    kernels: list[tile.Kernel], lowered: dict[str, Launchable]
+) -> dict[str, list[Launchable]]:
+    """For each kernel, its variants and then itself. In a call, all but one get no tiles."""
+    choices = defaultdict(list)
+    passed: dict[str, Size] = defaultdict(lambda: -1)  # Not negative once one has been chosen.
+    for kernel in sorted(kernels, key=lambda kernel: kernel.replaces is None):
+        name = kernel.replaces or kernel.sym_name
+        margin = -1 - passed[name]
+        if kernel.margin is not None:
+            margin, passed[name] = (
+                least(margin, kernel.margin),
+                greatest(passed[name], kernel.margin),
+            )
+        launchable = lowered[kernel.sym_name]
+        x, y, z = launchable.grid
+        choices[name].append(launchable._replace(grid=(x * indicator(margin), y, z)))
+    return choices
 
 
 class _HostBuilder:
@@ -47,12 +65,10 @@ class _HostBuilder:
         self,
         old: func.Func,
         plan: MemoryPlan,
-        kernels: dict[str, Launchable],
-        variants: Mapping[str, list[tuple[Size, Launchable]]],
+        kernels: dict[str, list[Launchable]],
         clearings: dict[Size, Launchable],
     ) -> None:
         self._old, self._plan, self._kernels = old, plan, kernels
-        self._variants = variants  # Those of each kernel, with their margins.
         self._clearings = clearings  # The kernels that write so many words of zeros.
         signature = old.function_type
         types = [buffer_type(type) for type in signature.inputs + signature.results]
@@ -97,19 +113,15 @@ class _HostBuilder:
                     raise op.error("cannot be in the host function; form-kernels outlines stages")
 
     def _launch(self, op: tile.Launch) -> None:
-        kernel, frames = self._kernels[op.kernel], self._plan.frames[op]
-        tensors = [*op.arguments, *(op.outputs[position] for position in kernel.new_results)]
-        buffers = [*map(self._buffer, tensors)]
-        buffers += map(self._view, (frame.offset for frame in frames), kernel.frames)
-        if kernel.is_resumable:
-            self._launch_until_finished(kernel, buffers, frames[0].offset)
-            return
-        # Of a kernel and its variants, all but one get no tiles.
-        passed: Size = -1  # Not negative once one has been chosen.
-        for margin, variant in self._variants.get(op.kernel, ()):
-            self._dispatch(variant, buffers, indicator(least(margin, -1 - passed)))
-            passed = greatest(passed, margin)
-        self._dispatch(kernel, buffers, indicator(-1 - passed))
+        allocations = iter(self._plan.frames[op])
+        for kernel in self._kernels[op.kernel]:
+            offsets = [next(allocations).offset for _ in kernel.frames]
+            tensors = [*op.arguments, *(op.outputs[position] for position in kernel.new_results)]
+            buffers = [*map(self._buffer, tensors), *map(self._view, offsets, kernel.frames)]
+            if kernel.is_resumable:
+                self._launch_until_finished(kernel, buffers, offsets[0])
+            else:
+                self._dispatch(kernel, buffers)
 
     def _launch_until_finished(
         self, kernel: Launchable, buffers: list[ir.Value], status: Size
@@ -129,13 +141,10 @@ class _HostBuilder:
             self._clearings[words], [self._view(offset, tile.flat_tensor(words, ir.i32))]
         )
 
-    def _dispatch(self, kernel: Launchable, buffers: list[ir.Value], times: Size = 1) -> None:
-        grid, scalars = (
-            (kernel.grid[0] * times, *kernel.grid[1:]),
-            map(self._number, kernel.scalars),
-        )
-        groups, block = ([*map(self._number, each)] for each in (grid, kernel.block))
-        gpu.LaunchFunc(ir.SymbolRef((KERNELS, kernel.name)), groups, block, [*buffers, *scalars])
+    def _dispatch(self, kernel: Launchable, buffers: list[ir.Value]) -> None:
+        parts = kernel.grid, kernel.block, kernel.scalars
+        grid, block, scalars = ([*map(self._number, each)] for each in parts)
+        gpu.LaunchFunc(ir.SymbolRef((KERNELS, kernel.name)), grid, block, buffers + scalars)
 
     def _loop(self, op: scf.While) -> None:
         count, batch = op.attributes.get(TRIP_COUNT), 1
@@ -158,7 +167,9 @@ class _HostBuilder:
     def _unrolling(self, loop: scf.While) -> int:
         """Each look at the condition costs Vulkan a round trip to the device."""
         body = list(loop.after)
-        launched = (self._kernels[op.kernel] for op in body if isinstance(op, tile.Launch))
+        launched = (
+            k for op in body if isinstance(op, tile.Launch) for k in self._kernels[op.kernel]
+        )
         if any(op.regions for op in body) or any(kernel.is_resumable for kernel in launched):
             return 1
         return max(family_of(loop).launches_per_trip // len(body), 1)

@@ -1,5 +1,6 @@
 """Turns a kernel into a function that finds its worker's tile, and runs each stage on it."""
 
+import math
 from typing import NamedTuple
 
 from terrazzo import ir
@@ -13,6 +14,7 @@ from terrazzo.lowering.tile_to_loops.resuming import ResumableBody
 from terrazzo.lowering.tile_to_loops.scalars import Scalars
 from terrazzo.lowering.tile_to_loops.storage import Storage
 from terrazzo.lowering.tile_to_loops.tiles import LocalMemory, Tile
+from terrazzo.support.numbers import ceil_div
 from terrazzo.support.sizes import Requirement, Size, most
 from terrazzo.tiling.families import Family
 
@@ -33,7 +35,9 @@ class Launchable(NamedTuple):
 def lower_kernel(kernel: tile.Kernel, family: Family) -> Launchable:
     """Builds the `gpu.func` at the insertion point."""
     _check_scheduled(kernel, family)
-    target, distribution = family.target, family.distribute(kernel.tile_counts)
+    counts, batch = kernel.tile_counts, family.tiles_at_once(kernel)
+    distribution = family.distribute(counts if batch == 1 else [ceil_div(math.prod(counts), batch)])
+    target = family.target
     returned, storage = kernel.body.terminator.operands, Storage(kernel, target.threads > 1)
     new_results = [i for i in range(len(returned)) if i not in kernel.in_place]
     tensors = [*kernel.body.arguments, *(returned[i] for i in new_results)]
@@ -45,12 +49,15 @@ def lower_kernel(kernel: tile.Kernel, family: Family) -> Launchable:
         nest = Nest(scf.If(has_tile).then_block if has_tile else entry, scalars)
         memory = LocalMemory(nest, entry, family)
         thread = coordinate(nest, gpu.ThreadId, "x", target.threads)
-        place = Tile(nest, target, memory, kernel.grid, kernel.tile or (), number, thread, {})
         given = dict(zip(tensors, buffers, strict=False))
-        storage.assign(place, given, buffers[len(tensors) :])
-        iterations = (ResumableBody if kernel.budget else KernelBody)(
-            kernel, place, storage
-        ).build()
+        first, length = nest.piece(number, batch, math.prod(counts)) if batch != 1 else (number, 1)
+        with nest.loop(length) as offset:
+            nest.floor = nest.depth  # Each tile has the same local memory.
+            number = nest.clamped(first + offset, math.prod(counts)) if batch != 1 else number
+            place = Tile(nest, target, memory, kernel.grid, kernel.tile or (), number, thread, {})
+            storage.assign(place, given, buffers[len(tensors) :])
+            body = ResumableBody if kernel.budget else KernelBody
+            iterations = body(kernel, place, storage).build()
         if has_tile:
             nest.here(scf.Yield, [])
         gpu.Return()

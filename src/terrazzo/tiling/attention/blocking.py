@@ -11,7 +11,6 @@ from terrazzo import ir
 from terrazzo.dialects import arith, tile
 from terrazzo.dialects.tile.structure import monoids_of
 from terrazzo.support.index import Index, unflatten
-from terrazzo.support.numbers import ceil_div
 from terrazzo.support.sizes import Size
 from terrazzo.tiling.attention.building import (
     SUM,
@@ -33,9 +32,9 @@ Tensors = Sequence[ir.Value]
 class KeyLoop:
     """Builds the loop at the insertion point. It carries a tensor for each statistic."""
 
-    def __init__(self, attention: Attention, block: Size, flag: Flag | None) -> None:
+    def __init__(self, attention: Attention, block: Size, count: Size, flag: Flag | None) -> None:
         self._attention, self._block, self._flag = attention, block, flag
-        self._count, self._type = ceil_div(attention.keys, block), attention.output.term.type
+        self._count, self._type = count, attention.output.term.type
         self._rank, self._statistics = len(attention.rows), attention.carried
         self._uniform, self._rows = Stages(attention, ()), Stages(attention, attention.rows)
         self._scores = Stages(attention, attention.rows, block)

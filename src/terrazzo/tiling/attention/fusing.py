@@ -34,9 +34,10 @@ def fuse(attention: Attention, kernels: Kernels, family: Family) -> None:
     old = _dependents(attention)
     block = family.granularity.key_block if _is_acyclic(attention, old) else 0
     while block >= tuning.LEAST_KEY_BLOCK:
-        size = even_size(attention.keys, ceil_div(attention.keys, block), tuning.LEAST_KEY_BLOCK)
-        size = least(size, block)  # It is no more, but a formula would not show that.
-        if _replace(attention, size, old, kernels, family):
+        count = ceil_div(attention.keys, block)
+        # It is no more than the block, but its formula would not show that.
+        size = least(even_size(attention.keys, count, tuning.LEAST_KEY_BLOCK), block)
+        if _replace(attention, size, count, old, kernels, family):
             return
         block //= 2
     attention.inliner.discard()
@@ -90,7 +91,12 @@ def _layout(attention: Attention, statistic: Statistic) -> _Layout | None:
 
 
 def _replace(
-    attention: Attention, block: Size, old: list[ir.Operation], kernels: Kernels, family: Family
+    attention: Attention,
+    block: Size,
+    count: Size,
+    old: list[ir.Operation],
+    kernels: Kernels,
+    family: Family,
 ) -> bool:
     """Builds the kernel just after the old stages, and takes it back if it does not fit.
 
@@ -101,9 +107,9 @@ def _replace(
     assert following is not None
     with ir.before(following) as point:
         point.location = attention.output.stage.location
-        flag, epilogue = needed_blocks(attention, block), Epilogue(attention)
+        flag, epilogue = needed_blocks(attention, block, count), Epilogue(attention)
         start = len(point.inserted)
-        carried = KeyLoop(attention, block, flag).build()
+        carried = KeyLoop(attention, block, count, flag).build()
         finals = {each: epilogue.build(each, carried) for each in layouts}
         inside = point.inserted[start:]
         restored = {

@@ -38,7 +38,7 @@ Interval = tuple[ir.Value, ir.Value]
 Flag = Callable[[Code, Index], ir.Value]
 
 
-def needed_blocks(attention: Attention, block: Size) -> Flag | None:
+def needed_blocks(attention: Attention, block: Size, count: Size) -> Flag | None:
     """Builds the stages that look at the mask, if there is one and the scores can be bounded."""
     scored, masks = _trace(attention)
     is_masked = any(map(attention.varies_with_key, masks))
@@ -51,7 +51,7 @@ def needed_blocks(attention: Attention, block: Size) -> Flag | None:
     floor = Stages(attention, axes).reduce(
         [attention.keys], MAXIMUM, lambda code: bounds.of(code, code.point[-1])[0]
     )
-    return _flags(attention, axes, bounds, floor, block)
+    return _flags(attention, axes, bounds, floor, block, count)
 
 
 def _trace(attention: Attention) -> tuple[list[ir.Operation], list[ir.Value]]:
@@ -90,10 +90,15 @@ def _survives_skipping(extreme: Statistic, attention: Attention) -> bool:
 
 
 def _flags(
-    attention: Attention, axes: list[int], bounds: "_Bounds", floor: ir.Value, block: Size
+    attention: Attention,
+    axes: list[int],
+    bounds: "_Bounds",
+    floor: ir.Value,
+    block: Size,
+    count: Size,
 ) -> Flag:
     """One for each block and group of queries: few enough to take no memory to speak of."""
-    keys, count, extents = attention.keys, ceil_div(attention.keys, block), attention.shape
+    keys, extents = attention.keys, attention.shape
     grouped = attention.rows[-1] if attention.rows[-1] in axes else None
     outer = [axis for axis in axes if axis != grouped]
     queries = 1 if grouped is None else extents[grouped]

@@ -137,6 +137,10 @@ class Family(ABC):
         """
         return []
 
+    def tiles_at_once(self, kernel: tile.Kernel) -> Size:
+        """How many tiles a worker takes in a row, where the sizes of a call may make them tiny."""
+        return 1
+
     def distribute(self, counts: Extents) -> Distribution:
         """For a grid with so many tiles along each axis."""
         return Distribution((math.prod(counts),), 1, 1, None)

@@ -18,13 +18,13 @@ from terrazzo.dialects.tile.schedules import (
 )
 from terrazzo.dialects.tile.structure import Contraction, access_strides, monoids_of, ops_behind
 from terrazzo.support.numbers import ceil_div, even_size, power_of_two, round_up
-from terrazzo.support.sizes import most, typical
+from terrazzo.support.sizes import Size, greatest, most, smallest, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import local_bytes
 from terrazzo.tiling.costs import LoadStrides, code_length, load_strides, matmul_of, widest_bytes
 from terrazzo.tiling.families import choices
 from terrazzo.tiling.families.base import Extents, Family, count_tiles, matrix_tile, total_steps
-from terrazzo.tiling.specimens import number_at
+from terrazzo.tiling.specimens import is_symbolic, number_at
 
 
 class ThreadFamily(Family):
@@ -166,6 +166,18 @@ class ThreadFamily(Family):
             return None
         rounds = ceil_div(number_at(math.prod(kernel.tile_counts)), self.target.workers)
         return max(tuning.STEPS_BETWEEN_POLLS // rounds, tuning.LEAST_BUDGET)
+
+    def tiles_at_once(self, kernel: tile.Kernel) -> Size:
+        products = [
+            stage for stage in kernel.tiled_stages if is_symbolic(stage) and matmul_of(stage)
+        ]
+        if not products:
+            return 1
+        # The extents of a tile are long formulas, and the mean work of one needs none of them.
+        work, tiles = sum(stage.work for stage in products), math.prod(kernel.tile_counts)
+        if smallest(work) >= tuning.LEAST_PRODUCT * self.target.workers:
+            return 1
+        return greatest(tiles // greatest(work // tuning.LEAST_PRODUCT, 1), 1)
 
     def most_tiles(self, stage: tile.Stage) -> int:
         sizes = self.granule(stage, self.expected(stage))
