@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from terrazzo import ir
+from terrazzo.define import kinds
 from terrazzo.dialects import tile
 from terrazzo.support.sizes import Size, Symbol, Symbolic, substitute, symbols_in, typical_value
 
 Values = Callable[[Symbol], int]
 _STATIC = nullcontext()
+_SYMBOLIC_SHAPE = "terrazzo.symbolic_shape"
 
 
 def is_symbolic(op: tile.Stage | tile.Kernel) -> bool:
@@ -27,6 +29,12 @@ def specimen(
 ) -> AbstractContextManager[None]:
     """For a while, the op has the extents that it has at these values, and none is 0."""
     return _at(op, values) if is_symbolic(op) else _STATIC
+
+
+def was_symbolic(stage: tile.Stage, axis: int) -> bool:
+    """Whether an axis of a specimen's shape stands for a symbolic one."""
+    shape = stage.attributes.get(_SYMBOLIC_SHAPE)
+    return isinstance(shape, ir.SizesAttr) and isinstance(shape.sizes[axis], Symbolic)
 
 
 def number_at(size: Size, values: Values = typical_value) -> int:
@@ -64,6 +72,7 @@ def _at(op: tile.Stage | tile.Kernel, values: Values) -> Iterator[None]:
         for each in ops:
             each.attributes = dict(each.attributes)
             if isinstance(each, tile.Stage):
+                each.attributes[_SYMBOLIC_SHAPE] = kinds.SIZES.wrap(each.shape)
                 each.shape, each.over = numbers(each.shape), numbers(each.over)
             elif isinstance(each, tile.Kernel):
                 each.grid = numbers(each.grid)

@@ -86,6 +86,8 @@ FEW_COLUMNS, STEPS_PER_COLUMN = 3, 8
 SHORT_ROW = 48
 # Each row of a register block may need a general register for its address.
 MOST_ROWS = 12
+# Along a symbolic axis each row is clamped, and so is sure to need one.
+MOST_CLAMPED_ROWS = 8
 # A wider block would leave registers for only one row.
 MOST_VECTORS = 16
 # A contraction with no more rows does not repay packing.
@@ -116,8 +118,10 @@ IMBALANCE = 0.2
 # --- Symbolic sizes ---
 
 # A contraction has a variant for each class of its rows and columns: at most so many, as a rule so.
-ROW_CLASSES = (1, 1), (4, 4), (FEW_ROWS, 16), (128, 96)
+ROW_CLASSES = (1, 1), (4, 4), (8, 8), (FEW_ROWS, 16), (128, 96)
 COLUMN_CLASSES = (16, 16), (32, 32)
+# And one for a right factor of at most so many elements, whose sides are as a rule so long.
+CACHED_FACTOR, USUAL_SIDE = 1 << 18, 64
 # Below so many tiles for each worker, a contraction's tiles are made a multiple of the workers.
 EVEN_ROUNDS = 4
 # A worker is woken for no fewer points of a contraction than this.

@@ -6,10 +6,11 @@ at any size, so the call's choice changes only the speed.
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from terrazzo.dialects import tile
-from terrazzo.support.sizes import Size, bounds, typical
+from terrazzo.support.sizes import Size, Symbol, bounds, least, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import matmul_of
 from terrazzo.tiling.specimens import Values, values_for
@@ -30,10 +31,13 @@ def regimes(kernel: tile.Kernel) -> list[list[Regime]]:
         return []
     stage = max(products, key=lambda stage: typical(stage.work))
     rows, columns = stage.shape[products[stage].row], stage.shape[products[stage].column]
+    depth = math.prod(stage.over)
+    few_rows = list(_short("rows", rows, tuning.ROW_CLASSES))
     return [
-        list(_short("rows", rows, tuning.ROW_CLASSES)),
+        list(_cached(few_rows, columns, depth)),
+        few_rows,
         list(_short("columns", columns, tuning.COLUMN_CLASSES if columns != rows else ())),
-        list(_deep(math.prod(stage.over))),
+        list(_deep(depth)),
     ]
 
 
@@ -41,6 +45,19 @@ def _short(name: str, size: Size, classes: Iterable[tuple[int, int]]) -> Iterato
     for limit, usual in classes:
         if bounds(size)[0] <= limit < typical(size):
             yield Regime(f"{name}{limit}", limit - size, values_for(size, usual))
+
+
+def _cached(regimes: list[Regime], columns: Size, depth: Size) -> Iterator[Regime]:
+    """A right factor that stays in the cache is not worth streaming."""
+    if bounds(columns * depth)[0] <= tuning.CACHED_FACTOR < typical(columns * depth):
+        narrow = values_for(columns, tuning.USUAL_SIDE), values_for(depth, tuning.USUAL_SIDE)
+        for name, margin, values in regimes:
+            both = least(margin, tuning.CACHED_FACTOR - columns * depth)
+            yield Regime(f"{name}.cached", both, partial(_least_value, [values, *narrow]))
+
+
+def _least_value(choices: list[Values], each: Symbol) -> int:
+    return min(values(each) for values in choices)
 
 
 def _deep(depth: Size) -> Iterator[Regime]:

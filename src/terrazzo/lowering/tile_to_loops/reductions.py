@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile, vector
@@ -14,7 +14,7 @@ from terrazzo.lowering.tile_to_loops.points import Point, StageCode
 from terrazzo.lowering.tile_to_loops.slabs import Slabs, slab_depth
 from terrazzo.support.index import Index
 from terrazzo.support.numbers import ceil_div
-from terrazzo.support.sizes import Size, Symbolic, most
+from terrazzo.support.sizes import Size, Symbolic, divides, most
 from terrazzo.tiling import tuning
 
 
@@ -113,28 +113,32 @@ def _along_row(
     totals: list[ir.Value],
 ) -> None:
     """Adds so many points of the innermost dimension to the totals."""
-    nest, width = code.nest, code.block.width
+    nest, width, lanes = code.nest, code.block.width, code.block.lanes
 
-    def add(start: Index, left: Size | None, is_new: Callable[[Point], ir.Value | None]) -> None:
-        steps = code.points([*first[:-1], first[-1] + start], len(result.position), left)
-        for step, share in code.shares(steps):
-            new = accumulate(code, stage, totals[share], result.then(step))
-            if mask := is_new(step):
-                mask, pairs = (
-                    nest.broadcast(mask, code.types[0]),
-                    zip(new, totals[share], strict=True),
-                )
-                new = [nest.pure(arith.Select, mask, *pair) for pair in pairs]
-            totals[share] = new
+    def steps(start: Index, left: Size | None = None) -> list[Point]:
+        return code.points([*first[:-1], first[-1] + start], len(result.position), left)
 
-    if isinstance(length, Symbolic) or not length % width:
-        for start, left in nest.strips(length, width, totals):
-            add(start, left, code.mask)
+    def add(step: Point, share: slice, mask: ir.Value | None) -> None:
+        new = accumulate(code, stage, totals[share], result.then(step))
+        if mask:
+            pairs, mask = zip(new, totals[share], strict=True), nest.broadcast(mask, code.types[0])
+            new = [nest.pure(arith.Select, mask, *pair) for pair in pairs]
+        totals[share] = new
+
+    if not isinstance(length, Symbolic):
+        with nest.loop(ceil_div(length, width), totals) as count:
+            for step, share in code.shares(steps(nest.start(count, width, length))):
+                # The last step may have shifted inwards, over points that are in the totals.
+                along = step.position[-1] - count * width
+                add(step, share, code.within(along, length) if length % width else None)
         return
-    with nest.loop(ceil_div(length, width), totals) as count:
-        # The last step has shifted inwards, over points that are already in the totals.
-        start = nest.start(count, width, length)
-        add(start, None, lambda step: code.within(step.position[-1] - count * width, length))
+    with nest.loop(whole := length // width, totals) as count:
+        for step, share in code.shares(steps(count * width)):
+            add(step, share, None)
+    if not divides(width, length):
+        with nest.loop(ceil_div(length, lanes), totals, Index(whole * code.block.vectors)) as count:
+            step, share = next(code.shares(steps(*nest.piece(count, lanes, length))))
+            add(step, share, code.mask(step))
 
 
 def combine_lanes(nest: Nest, kind: type[ir.Operation], totals: Sequence[ir.Value]) -> ir.Value:

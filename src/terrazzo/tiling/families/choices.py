@@ -12,6 +12,7 @@ from terrazzo.dialects.tile.structure import Contraction, monoids_of
 from terrazzo.support.numbers import ceil_div, power_of_two
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import LoadStrides, widest_bytes
+from terrazzo.tiling.specimens import was_symbolic
 
 
 def unrolling(stage: tile.Stage, otherwise: int = 1) -> int:
@@ -54,18 +55,23 @@ def register_block(
     """The accumulators that fit beside one row of the right factor, and waste the least."""
     height, width = extents[contraction.row], extents[contraction.column]
     lanes = power_of_two(max(target.vector_bytes // max(widest_bytes(stage), 4), 1), width)
-    return _best_block(height, width, lanes, target.registers)
+    most_rows = (
+        tuning.MOST_CLAMPED_ROWS if was_symbolic(stage, contraction.row) else tuning.MOST_ROWS
+    )
+    return _best_block(height, width, lanes, target.registers, most_rows)
 
 
 @lru_cache(maxsize=1024)
-def _best_block(height: int, width: int, lanes: int, registers: int) -> RegisterBlock:
+def _best_block(
+    height: int, width: int, lanes: int, registers: int, most_rows: int
+) -> RegisterBlock:
     def cost(shape: tuple[int, int]) -> float:
         rows, vectors = shape
         step = max(rows * vectors, 2 * tuning.CHAINS) + (rows + 2 * vectors) / 3
         return ceil_div(height, rows) * ceil_div(width, vectors * lanes) * step
 
     shapes = itertools.product(
-        range(1, min(height, tuning.MOST_ROWS) + 1),
+        range(1, min(height, most_rows) + 1),
         range(1, min(width // lanes, tuning.MOST_VECTORS) + 1),
     )
     fitting = [(r, v) for r, v in shapes if (r + 1) * v + 2 <= registers] or [(1, 1)]
