@@ -134,7 +134,8 @@ def local_slots(lifetimes: Lifetimes, grid: Sequence[int]) -> dict[Lifetime, Slo
     for life in sorted(lifetimes.all, key=lambda life: life.start):
         first = life.tensors[0]
         if _is_local(life, lifetimes) and not (has_loops and not grid and is_large(first)):
-            kind = first.shaped.size // math.prod(grid), first.shaped.element
+            size, points = first.shaped.size, math.prod(grid)
+            kind = 0 if size == 1 != points else size // points, first.shaped.element
             free = (slot for slot, last in last_in[kind].items() if last.end < life.start)
             slots[life] = next(free, Slot(len(slots), *kind))
             last_in[kind][slots[life]] = life
