@@ -4,6 +4,7 @@ They compute on integers, held in any element type and kept small, so every devi
 exactly, in whatever order it sums.
 """
 
+import functools
 import math
 
 import jax
@@ -13,6 +14,7 @@ from jax import lax
 
 import terrazzo
 from terrazzo.define import kinds
+from terrazzo.support.sizes import typical
 from terrazzo.tiling.propagation import TILE
 
 SIZES = [1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 32, 33, 48, 64, 70, 130]
@@ -28,13 +30,13 @@ def step(function):
     return function
 
 
-def summing_step(function):
-    @step
+def summing(function):
+    @functools.wraps(function)
     def widened(b, x):
         b.dtype = np.float32 if x.dtype in NARROW else x.dtype
         return function(b, x.astype(b.dtype)).astype(x.dtype)
 
-    return function
+    return widened
 
 
 class Builder:
@@ -45,11 +47,36 @@ class Builder:
         self.dtype = random.choice([pool.dtype, random.choice(TYPES)])  # Of the step being drawn.
         self.values = []
 
+    def size(self):
+        return self.random.choice(SIZES)
+
+    def largest(self, size):
+        """Its greatest value in any run."""
+        return size
+
+    def part(self, size):
+        """A size from 1 to this one."""
+        return self.random.randint(1, size)
+
+    def start(self, size):
+        """A place in the first third of an axis."""
+        return self.random.randrange((size + 2) // 3)
+
     def shape(self, rank, most=MOST_ELEMENTS):
-        shape = [self.random.choice(SIZES) for _ in range(rank)]
-        while math.prod(shape) > most:
-            shape[shape.index(max(shape))] //= 3
+        shape = [self.size() for _ in range(rank)]
+        while self.largest(math.prod(shape)) > max(most, 1):
+            largest = [*map(self.largest, shape)]
+            shape[largest.index(max(largest))] = max(max(largest) // 3, 1)
         return tuple(shape)
+
+    def same_count(self, shape):
+        """Another shape with as many elements."""
+        new, rest = [], math.prod(shape)
+        for _ in range(self.random.randint(0, 3)):
+            new.append(self.random.choice([n for n in range(1, 131) if rest % n == 0]))
+            rest //= new[-1]
+        new.insert(self.random.randint(0, len(new)), rest)
+        return new
 
     def fresh(self, shape, dtype=None):
         """Part of the program's first argument."""
@@ -79,13 +106,19 @@ class Builder:
         """What a loop does to a tensor of any rank, given a number that differs each time."""
         return self.random.choice(CHANGES)
 
+    def first(self):
+        return self.fresh(self.shape(self.random.randint(1, 4)))
+
+    def step(self, x):
+        return self.random.choice(STEPS)(self, x)
+
     def build(self, length):
-        self.values.append(self.fresh(self.shape(self.random.randint(1, 4))))
+        self.values.append(self.first())
         while len(self.values) <= length:
             x = self.random.choice(self.values[-2:])
             self.dtype = x.dtype
-            y = self.random.choice(STEPS)(self, x if x.ndim else x[None])
-            if 0 < y.size <= MOST_ELEMENTS:
+            y = self.step(x if x.ndim else x[None])
+            if 0 < self.largest(y.size) <= MOST_ELEMENTS:
                 self.values.append(y)
         return self.values[-1], *self.random.sample(self.values, self.random.randint(0, 2))
 
@@ -126,12 +159,7 @@ def convert(b, x):
 
 @step
 def reshape(b, x):
-    shape, rest = [], x.size
-    for _ in range(b.random.randint(0, 3)):
-        shape.append(b.random.choice([n for n in range(1, 131) if rest % n == 0]))
-        rest //= shape[-1]
-    shape.insert(b.random.randint(0, len(shape)), rest)
-    return x.reshape(shape)
+    return x.reshape(b.same_count(x.shape))
 
 
 @step
@@ -142,13 +170,13 @@ def transpose(b, x):
 @step
 def broadcast(b, x):
     axis = b.random.randint(0, x.ndim)
-    shape = (*x.shape[:axis], b.random.choice(SIZES), *x.shape[axis:])
+    shape = (*x.shape[:axis], b.size(), *x.shape[axis:])
     return jnp.broadcast_to(jnp.expand_dims(x, axis), shape) if x.ndim < 5 else x
 
 
 @step
 def strided_slice(b, x):
-    starts = [b.random.randrange((size + 2) // 3) for size in x.shape]
+    starts = [b.start(size) for size in x.shape]
     strides = [b.random.choice([1, 1, 1, 2, 3]) for _ in x.shape]
     return lax.slice(x, starts, x.shape, strides)
 
@@ -187,12 +215,14 @@ def extreme(b, x):
     return b.random.choice([jnp.max, jnp.min])(x, b.axes(x))
 
 
-@summing_step
+@step
+@summing
 def total(b, x):
     return small(jnp.sum(x, b.axes(x), x.dtype))
 
 
-@summing_step
+@step
+@summing
 def centre(b, x):
     operation = b.random.choice([jnp.sum, jnp.max, jnp.any])
     return small(x - operation(x, b.axes(x), keepdims=True).astype(x.dtype))
@@ -203,7 +233,8 @@ def argmax(b, x):
     return small(jnp.argmax(x, b.axis(x))).astype(x.dtype)
 
 
-@summing_step
+@step
+@summing
 def window(b, x):
     sizes = [b.random.choice([1, 1, 2, 3, 5]) for _ in x.shape]
     strides = [b.random.choice([1, 1, 2]) for _ in x.shape]
@@ -211,13 +242,15 @@ def window(b, x):
     return small(lax.reduce_window(x, np.zeros((), x.dtype), lax.add, sizes, strides, padding))
 
 
-@summing_step
+@step
+@summing
 def contract(b, x):
     axes = b.axes(x)
     count = b.random.randint(1, min(len(axes), 2))
     summed, batch = axes[:count], axes[count : count + b.random.randint(0, 1)]
     shared = [x.shape[axis] for axis in summed + batch]
-    shape = shared + list(b.shape(b.random.randint(0, 2), MOST_ELEMENTS // math.prod(shared)))
+    room = MOST_ELEMENTS // b.largest(math.prod(shared))
+    shape = shared + list(b.shape(b.random.randint(0, 2), room))
     order = b.random.sample(range(len(shape)), len(shape))
     other = b.of_shape(tuple(shape[axis] for axis in order))
     places = [order.index(axis) for axis in range(len(shared))]
@@ -227,14 +260,16 @@ def contract(b, x):
     return small(lax.dot_general(other, x, tuple(pair[::-1] for pair in numbers)))
 
 
-@summing_step
+@step
+@summing
 def convolve(b, x):
     x = x.reshape((1,) * (4 - x.ndim) + x.shape) if x.ndim < 4 else x.reshape(-1, *x.shape[-3:])
     layout = b.random.choice(["NHWC", "NCHW"])
     channels = x.shape[layout.index("C")]
-    groups = b.random.choice([1, 1, channels, math.gcd(channels, 2)])
+    splits = [channels, math.gcd(channels, 2)] if isinstance(channels, int) else []
+    groups = b.random.choice([1, 1, *splits])
     kernel = (b.random.randint(1, 3), 2, channels // groups, groups * b.random.choice([1, 3, 18]))
-    if math.prod(kernel) > MOST_ELEMENTS:
+    if b.largest(math.prod(kernel)) > MOST_ELEMENTS:
         return x
     strides, inner, outer = ([b.random.choice([1, 1, 2]) for _ in range(2)] for _ in range(3))
     arguments = strides, [(2, 2), (1, 1)], inner, outer, (layout, "HWIO", layout), groups
@@ -248,17 +283,19 @@ def gather(b, x):
     return jnp.take(x, indices, axis, mode="clip")
 
 
-@summing_step
+@step
+@summing
 def scatter(b, x):
     moved = jnp.moveaxis(x, b.axis(x), 0)
-    indices = b.integers(b.shape(1, MOST_ELEMENTS // moved[0].size), -3, len(moved) + 3)
-    updates = b.of_shape((len(indices), *moved.shape[1:]))
+    count, *row = moved.shape
+    indices = b.integers(b.shape(1, MOST_ELEMENTS // b.largest(math.prod(row))), -3, count + 3)
+    updates = b.of_shape((*indices.shape, *row))
     return small(moved.at[indices].add(updates, mode="drop"))
 
 
 @step
 def shift(b, x):
-    sizes = [b.random.randint(1, size) for size in x.shape]
+    sizes = [b.part(size) for size in x.shape]
     read, write = ([b.integers((), -2, size) for size in x.shape] for _ in range(2))
     return lax.dynamic_update_slice(x, lax.dynamic_slice(x, read, sizes), write)
 
@@ -268,7 +305,7 @@ def look_into_view(b, x):
     """The place is known only at run time, and goes through several index maps."""
     view = reverse(b, reshape(b, transpose(b, x)))
     starts = [b.integers((), -2, size) for size in view.shape]
-    return lax.dynamic_slice(view, starts, [b.random.randint(1, size) for size in view.shape])
+    return lax.dynamic_slice(view, starts, [b.part(size) for size in view.shape])
 
 
 @step
@@ -279,9 +316,9 @@ def loop(b, x):
         first, second = carried
         changed = b.random.choice(
             [
-                small(first + jnp.flip(second) * outer).at[count % len(x)].set(True),
+                small(first + jnp.flip(second) * outer).at[count % x.shape[0]].set(True),
                 first.at[1:].set(first[:-1]),
-                first.at[count % len(x)].max(second[0]).at[0].set(False),
+                first.at[count % x.shape[0]].max(second[0]).at[0].set(False),
             ]
         )
         return (second, changed) if swaps else (changed, b.random.choice([first, second, outer]))
@@ -358,7 +395,8 @@ def pinned(text, random):
     module = terrazzo.parse(text)
     ops = [op for op in module.walk() if op.results]
     for op in random.sample(ops, min(len(ops), random.randint(1, 6))):
-        sizes = (random.choice([1, n, n, random.choice(SIZES)]) for n in op.results[0].shaped.shape)
+        shape = map(typical, op.results[0].shaped.shape)
+        sizes = (random.choice([1, n, n, random.choice(SIZES)]) for n in shape)
         op.attributes[TILE] = kinds.I64_ARRAY.wrap(tuple(max(size, 1) for size in sizes))
     return str(module)
 
