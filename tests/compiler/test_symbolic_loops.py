@@ -54,6 +54,16 @@ def test_random_sparse_changes(seed):
     assert_same_as_static(function, symbolic(function))
 
 
+def test_a_scan_whose_lanes_share_the_counter(engine):
+    def function(x):
+        return jax.lax.scan(lambda total, row: (total + row, total), x[0], x)[1]
+
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("t, b"), np.float32)
+    program = load(engine, jax.export.export(jax.jit(function))(shape).mlir_module())
+    for x in small_integers(1, 1), small_integers(9, 3), small_integers(5, 70):
+        np.testing.assert_array_equal(program(x)[0], x[0] + x.cumsum(0) - x)
+
+
 def sparse_changes(table, counted):
     """Its loop may not run, and its table may have no row."""
 
