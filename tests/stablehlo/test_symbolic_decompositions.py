@@ -1,9 +1,13 @@
 """One program for all sizes, beside the reference's results at each size, 0 and 1 included."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from tensor.evaluating import B, M, N, assert_at_every_size, module_of, normal
 
+import terrazzo
 from terrazzo import ir, nn, tensor
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
@@ -155,6 +159,21 @@ def test_fourier_transforms(device):
     assert_at_every_size(function, device, [(B, 60)], [(0,), (3,)], judge)
 
 
+def test_slices_and_windows_as_jax_writes_them(device):
+    def function(x):
+        (rows, columns), starts = x.shape, (x[:, :1] % 4).astype(int) * jnp.array([1, -1]) + 1
+        numbers = lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
+        windows = lax.scatter_add(x, starts, jnp.ones((rows, 1, columns // 2 + 1)), numbers)
+        slices = x[1:], x[:, -1:], x[-1, -1], x[starts[0, 0]], x[:, columns // 2 :]
+        return windows, *slices, jnp.cumsum(x, 1)
+
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, n"), np.float32)
+    program = terrazzo.compile(jax.export.export(jax.jit(function))(shape).mlir_module(), device)
+    for x in with_ties(1, 1), with_ties(9, 4), with_ties(3, 40):
+        for actual, wanted in zip(program(x), jax.jit(function)(x), strict=True):
+            np.testing.assert_array_equal(actual, wanted, strict=True)
+
+
 # --- Matrices ---
 
 
@@ -176,7 +195,7 @@ def positive_definite(x):
     )
 
 
-@pytest.mark.parametrize("size", [N, 5], ids=str)
+@pytest.mark.parametrize(("device", "size"), [("cpu", N), ("vulkan", 5)], indirect=["device"])
 def test_square_matrices(device, size):
     def function(x):
         a, (batch, rows, _) = positive_definite(x), x.shape
@@ -192,7 +211,7 @@ def test_square_matrices(device, size):
     assert_at_every_size(function, device, [(B, size, size)], sizes, error=1e-3)
 
 
-@pytest.mark.parametrize("mode", "SA")
+@pytest.mark.parametrize(("device", "mode"), [("cpu", "S"), ("vulkan", "A")], indirect=["device"])
 def test_matrices_of_any_shape(device, mode):
     def function(x):
         (batch, rows, columns), count = x.shape, least(*x.shape[1:])

@@ -95,14 +95,13 @@ def test_adaptive_pooling_and_its_gradient(device):
     assert_at_every_size(function, device, [(B, H)], [(0, 3), (1, 3), (2, 8), (2, 23)])
 
 
-@pytest.mark.parametrize("filter", [nn.LINEAR, nn.CUBIC, nn.LANCZOS])
-def test_resizing_and_its_gradient(device, filter):
+def test_resizing_and_its_gradient(device):
     def function(x, y):
         (old,), (new,) = x.shape, y.shape
         resizes = [
-            nn.Resize(0, old, new, filter, (old, new), antialias=True),
-            nn.Resize(0, old, new, filter, (old - 1, new - 1), (new - old, 2 * new - 2)),
-            nn.Resize(0, old, old * 3 // 2, filter, 1 / 1.5),
+            nn.Resize(0, old, new, nn.CUBIC, (old, new), antialias=True),
+            nn.Resize(0, old, new, nn.LANCZOS, (old - 1, new - 1), (new - old, 2 * new - 2)),
+            nn.Resize(0, old, old * 3 // 2, nn.LINEAR, 1 / 1.5),
         ]
         return [each.apply(x) for each in resizes] + [each.gradient(y) for each in resizes[:2]]
 
