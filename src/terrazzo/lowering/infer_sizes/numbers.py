@@ -139,7 +139,7 @@ class Numbers:
                 return np.concatenate(operands, op.dimension)
             case hlo.Slice():
                 ranges: Any = (*itertools.starmap(slice, op.ranges), ...)
-                return operands[0][ranges]
+                return np.asarray(operands[0][ranges])
             case hlo.Transpose():
                 return operands[0].transpose(op.permutation)
             case hlo.Reverse():
