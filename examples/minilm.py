@@ -1,4 +1,7 @@
-"""Ranks sentences by how close they are in meaning to a query, with MiniLM."""
+"""Ranks sentences by how close they are in meaning to a query, with MiniLM.
+
+Each sentence is a request of its own length, and one program answers them all.
+"""
 
 import argparse
 import timeit
@@ -27,21 +30,21 @@ def main() -> None:
     torch.set_grad_enabled(False)
     tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
     texts = [options.query, *options.sentences]
-    batch = dict(tokenizer(texts, padding=True, truncation=True, return_tensors="pt"))
+    requests = [tokenizer(text, truncation=True, return_tensors="pt").input_ids for text in texts]
 
-    def similarities(batch: dict[str, torch.Tensor]) -> Any:
-        states = model(**batch).last_hidden_state * batch["attention_mask"][..., None]
-        embeddings = torch.nn.functional.normalize(states.sum(1))
-        return embeddings[1:] @ embeddings[0]
+    def embed(tokens: torch.Tensor) -> Any:
+        return torch.nn.functional.normalize(model(tokens).last_hidden_state.sum(1))
 
-    compiled = torch.compile(similarities, backend="terrazzo", options={"device": options.device})
-    scores = compiled(batch)
-    torch.testing.assert_close(scores, similarities(batch), rtol=0, atol=1e-4)
+    settings = {"device": options.device}
+    compiled = torch.compile(embed, backend="terrazzo", dynamic=True, options=settings)
+    embeddings = torch.cat([*map(compiled, requests)])
+    torch.testing.assert_close(embeddings, torch.cat([*map(embed, requests)]), rtol=0, atol=1e-4)
 
     print(options.query)
+    scores = embeddings[1:] @ embeddings[0]
     for score, sentence in sorted(zip(scores.tolist(), texts[1:], strict=True), reverse=True):
         print(f"{score:7.3f}  {sentence}")
-    seconds = min(timeit.repeat(lambda: compiled(batch), number=1, repeat=5))
+    seconds = min(timeit.repeat(lambda: [*map(compiled, requests)], number=1, repeat=5))
     print(f"\n{len(texts) / seconds:.0f} sentences/s on {options.device}")
 
 

@@ -263,6 +263,18 @@ def test_derived_sizes_and_ranges_are_checked(export, device):
             program(torch.ones(size, 2), torch.ones(length))
 
 
+def test_an_image_of_any_size_is_resized(export):
+    def resized(_, x):
+        fixed = functional.interpolate(x, (4, 4), mode="bilinear")
+        return fixed, functional.interpolate(x, scale_factor=2)
+
+    model, shapes = Function(resized), [{2: Dim.AUTO, 3: Dim.AUTO}]
+    exported = export(model, (torch.ones(1, 2, 5, 6),), dynamic_shapes=shapes)
+    program = terrazzo.compile(exported, "reference")
+    for x in torch.randn(1, 2, 4, 4), torch.randn(1, 2, 70, 3):
+        assert_as_eager(program(x), model(x))
+
+
 def test_a_branch_on_sizes_is_checked(export):
     def branching(x, other):
         [y] = other["parts"]

@@ -199,3 +199,29 @@ def test_the_gradient_passes_through_a_mask():
     run = compiled(lambda x: x[x > 0].square().sum())
     for x in matrices():
         assert_close(torch.autograd.grad(run(x.requires_grad_()), x)[0], 2 * x.relu())
+
+
+def test_generating_stops_compiling_though_the_cache_grows(programs):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(
+        vocab_size=50,
+        n_embd=8,
+        n_layer=1,
+        n_head=2,
+        bos_token_id=0,
+        eos_token_id=None,
+        initializer_range=1.0,
+    )
+    model, prompt = transformers.GPT2LMHeadModel(config).eval(), torch.tensor([[3, 1, 4]])
+
+    def logits(count):
+        settings = {"do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+        return model.generate(prompt, max_new_tokens=count, **settings).logits
+
+    expected = logits(20)
+    model.compile(backend=backend, options={"strict": True}, fullgraph=True)
+    logits(3)
+    assert len(programs) == 3  # The prompt, the second token, and any later one.
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_close(logits(20), expected, rtol=1e-4, atol=1e-4)
+    assert len(programs) == 3

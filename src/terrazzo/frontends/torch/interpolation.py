@@ -14,6 +14,7 @@ from terrazzo.frontends.torch.private import (
     gather_unchecked,
     in_opmath,
     interpolated_sizes,
+    statically_known_true,
     suggest_memory_format,
 )
 
@@ -29,27 +30,31 @@ def interpolate(
     sizes = interpolated_sizes(x.shape, size, scales)
     for axis in reversed(range(2, x.ndim)):
         old, new = x.shape[axis], sizes[axis - 2]
-        if old == new:
+        if statically_known_true(old == new):
             result = result + 0 * result  # Each element is both of its own neighbours.
             continue
         counts = torch.arange(new, dtype=result.dtype, device=x.device)
         if aligns_corners:
-            places = counts * ((old - 1) / (new - 1) if new > 1 else 0)
+            places = counts * ((old - 1) / torch.sym_max(new - 1, 1))
         else:
             places = (counts + 0.5) * (1 / scales[axis - 2] if scales else old / new) - 0.5
-        result = _sampled(result, axis, places.clamp_min(0))
+        reach: Any = 1
+        if not statically_known_true(old != new):  # To ask would restrict the sizes.
+            reach = counts.new_full((), old, dtype=torch.int64) != new
+            places = places.where(reach, counts)
+        result = _sampled(result, axis, places.clamp_min(0), reach)
     result = result if x.is_floating_point() else result.round()
     return result.clone(memory_format=suggest_memory_format(x))
 
 
-def _sampled(x: Tensor, axis: int, places: Tensor) -> Any:
-    """The weighted sum of the two elements around each place."""
+def _sampled(x: Tensor, axis: int, places: Tensor, reach: Tensor | int) -> Any:
+    """The weighted sum of the two elements around each place, which lie `reach` apart."""
     last = x.shape[axis] - 1
     before = places.long().clamp_max(last)
     share = (places - before).clamp_max(1).view(-1, *[1] * (x.ndim - 1 - axis))
     first, second = (
         gather_unchecked(x, [*[None] * axis, index])
-        for index in (before, (before + 1).clamp_max(last))
+        for index in (before, (before + reach).clamp_max(last))
     )
     return first * (1 - share) + second * share
 
@@ -57,12 +62,17 @@ def _sampled(x: Tensor, axis: int, places: Tensor) -> Any:
 def nearest(x: Tensor, size: Sequence[int] | None, scales: Sequence[float] | None) -> Tensor:
     """The kernel for channels that come last ignores the scale of an axis that stays or doubles."""
     sizes, format = interpolated_sizes(x.shape, size, scales), suggest_memory_format(x)
-    has_channels_last = format != torch.contiguous_format and x.shape[1] > 3
-    has_shortcuts = has_channels_last or (x.ndim == 4 and sum(sizes) <= _SMALL_IMAGE)
+
+    def has_shortcuts() -> bool:
+        """It is asked last, since the answer restricts symbolic sizes."""
+        has_channels_last = format != torch.contiguous_format and x.shape[1] > 3
+        return has_channels_last or (x.ndim == 4 and sum(sizes) <= _SMALL_IMAGE)
+
     indices = []
     for axis, (old, new) in enumerate(zip(x.shape[2:], sizes, strict=True)):
-        is_scaled = not (has_shortcuts and new in (old, 2 * old))
-        step = 1 / scales[axis] if scales and is_scaled else old / new
+        step = 1 / scales[axis] if scales else old / new
+        if scales and scales[axis] % 1 and new in (old, 2 * old) and has_shortcuts():
+            step = old / new
         places = torch.arange(new, dtype=torch.float32, device=x.device) * step
         indices.append(places.long().clamp_max(old - 1).view(-1, *[1] * (len(sizes) - 1 - axis)))
     result: Tensor = gather_unchecked(x, [None, None, *indices])
