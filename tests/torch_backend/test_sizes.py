@@ -118,6 +118,14 @@ def test_an_integer_is_an_argument_of_any_sign_and_size(programs, device):
     assert len(programs) == 1
 
 
+def test_an_exponent_may_vary(programs):
+    x, i = torch.tensor([-math.inf, -2, 0, 3]), torch.tensor([-2, 0, 3])
+    run = check(lambda x, i, n: (x ** (n / 4), i**n), [(x, i, n) for n in (2, 8, 5, 0)])
+    assert len(programs) == 1
+    with pytest.raises(RuntimeError, match="negative integer powers"):
+        run(x, i, -1)
+
+
 def test_an_integer_that_a_type_cannot_hold_raises(programs):
     x = torch.zeros(3, dtype=torch.int8)
     run = check(lambda x, n: (x.clamp(max=n), x // (n - 2)), [(x, 127), (x, -128)])

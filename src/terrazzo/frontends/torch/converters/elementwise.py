@@ -5,8 +5,6 @@ from collections.abc import Callable
 from itertools import starmap
 from typing import Any
 
-import torch
-
 from terrazzo import ir, nn
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
@@ -176,9 +174,10 @@ def power(call: Call, base: Tensor | float, exponent: Tensor | float) -> Tensor:
     if isinstance(exponent, Tensor):
         return x**y
     call.check_fits(exponent)
-    if isinstance(exponent, Number) and not isinstance(exponent.example, torch.SymFloat):
-        if isinstance(call.element, ir.IntegerType):
-            call.fail_if(exponent.to(ir.i64) < 0, RuntimeError, _NEGATIVE_POWER)
+    if isinstance(exponent, Number) and x.is_float:
+        return where(y == 0.5, x.sqrt(), where(y == -0.5, x.rsqrt(), x**y))
+    if isinstance(exponent, Number) and isinstance(call.element, ir.IntegerType):
+        call.fail_if(exponent.to(ir.i64) < 0, RuntimeError, _NEGATIVE_POWER)
         return x**y
     if isinstance(call.element, ir.IntegerType) and exponent < 0:
         call.fail(_NEGATIVE_POWER)
