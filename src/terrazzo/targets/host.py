@@ -308,7 +308,9 @@ def _check_writes(op: gpu.LaunchFunc, buffers: tuple[Slice, ...], writes: tuple[
 
 
 def _overlap(a: Slice, b: Slice) -> bool:
-    in_same_buffer = a.space == b.space and a.index == b.index
-    return in_same_buffer and all(
-        is_below(x.offset, y.offset + y.size) for x in (a, b) for y in (a, b)
-    )
+    """Whether it is sure. Typical sizes refute most pairs, whose proofs could take seconds."""
+    if a.space != b.space or a.index != b.index:
+        return False
+    spans = [(x.offset, y.offset + y.size) for x in (a, b) for y in (a, b)]
+    is_likely = all(typical(start) < typical(end) for start, end in spans)
+    return is_likely and all(is_below(start, end) for start, end in spans)

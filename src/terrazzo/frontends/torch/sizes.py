@@ -8,6 +8,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
@@ -143,7 +144,8 @@ class SizeTable:
             return int(expression.subs(values))
         name, operands = type(expression).__name__, expression.args
         if name in _ROUNDINGS:
-            return _ROUNDINGS[name](*self._fraction(operands[0]))
+            with suppress(Undecided):
+                return _ROUNDINGS[name](*self._fraction(operands[0]))
         if name in ("Pow", "PowByNatural") and operands[1].is_Integer and operands[1] >= 0:
             return math.prod([self.formula(operands[0])] * int(operands[1]))
         if name in _ARITHMETIC:
