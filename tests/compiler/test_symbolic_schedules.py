@@ -28,7 +28,14 @@ def calls(shapes, sizes):
     for values in zip(*sizes.values(), strict=True):
         named = dict(zip(sizes, values, strict=True))
         axes = (re.findall(r"\w+", shape) for shape in shapes)
-        yield [small_integers(*(named.get(a) or int(a) for a in each)) for each in axes]
+        yield [small_integers(*(int(named.get(a, a)) for a in each)) for each in axes]
+
+
+def check(program, function, calls):
+    for inputs in calls:
+        expected, shapes = jax.tree.leaves(jax.jit(function)(*inputs)), [x.shape for x in inputs]
+        for output, answer in zip(program(*inputs), expected, strict=True):
+            np.testing.assert_array_equal(np.asarray(output), answer, str(shapes))
 
 
 def same(layout):
@@ -88,13 +95,67 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_is_right_at_each_size(engine, name):
     function, shapes, sizes = CASES[name]
-    program = load(engine, exported(function, shapes))
-    for inputs in calls(shapes, sizes):
-        expected = jax.tree.leaves(jax.jit(function)(*inputs))
-        for output, answer in zip(program(*inputs), expected, strict=True):
-            np.testing.assert_array_equal(
-                np.asarray(output), answer, f"{[x.shape for x in inputs]}"
-            )
+    check(load(engine, exported(function, shapes)), function, calls(shapes, sizes))
+
+
+EMPTY = {"m": (0, 5, 0, 3), "n": (7, 0, 0, 2)}
+MAYBE_EMPTY = {
+    "matmul": (lambda a, b: (a @ b + 1, b @ a + 1), ["m, n", "n, m"]),
+    "reductions": (lambda x: (x.sum(), x.sum(0) + 1, x.max(1, initial=-9)), ["m, n"]),
+    "rows": (lambda x: (x - x.sum(1, keepdims=True), x.T.ravel()[::-1]), ["m, n"]),
+    "concatenation": (lambda x, y: jnp.concatenate([x, y[:1] * 2, y[1:] + x.sum()]), ["m", "5"]),
+    "pieces": (lambda x, y: (jnp.concatenate([x, y]), jnp.pad(x, 2)), ["m", "n"]),
+    "updates": (add_rows, ["9, n", "m", "m, n"]),
+}
+
+
+@pytest.mark.parametrize("name", MAYBE_EMPTY)
+def test_is_right_where_a_size_is_0(engine, name):
+    function, shapes = MAYBE_EMPTY[name]
+    # JAX asserts that each symbol is at least 1.
+    text = re.sub(r".*@shape_assertion.*Expected value >= 1.*\n", "", exported(function, shapes))
+    check(load(engine, text), function, calls(shapes, EMPTY))
+
+
+def softmax_attention(q, k, v):
+    scores = jnp.einsum("hqd,hkd->hqk", q, k) / 8
+    is_seen = jnp.arange(k.shape[1]) <= jnp.arange(q.shape[1])[:, None]
+    return jax.nn.softmax(jnp.where(is_seen, scores, -1e30)) @ v
+
+
+def test_attention_is_one_loop_at_any_length(engine):
+    shapes = ["b, m, 16", "b, n, 16", "b, n, 16"]
+    text = exported(softmax_attention, shapes)
+    assert any(
+        kernel.has_loops for kernel in lowered(text, "tile", target_of(engine)).find(tile.Kernel)
+    )
+    program = load(engine, text)
+    for inputs in calls(shapes, {"b": (1, 2, 1, 3), "m": (1, 40, 601, 7), "n": (1, 7, 530, 300)}):
+        expected = softmax_attention(*inputs)
+        np.testing.assert_allclose(np.asarray(program(*inputs)[0]), expected, atol=2e-5)
+
+
+def collatz(x):
+    def step(state):
+        return jnp.where(state[0] % 2, 3 * state[0] + 1, state[0] // 2), state[1] + 1
+
+    count = jax.vmap(lambda n: jax.lax.while_loop(lambda s: s[0] > 1, step, (n, 0))[1])
+    return count((x * x + jnp.arange(x.shape[0])).astype(int))
+
+
+def running_sum(x):
+    return jax.lax.scan(lambda total, row: ((total * 2 + row) % 7,) * 2, x[0], x)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"), [(collatz, "n"), (running_sum, "n, 4"), (running_sum, "m, n")]
+)
+def test_a_small_loop_runs_in_a_kernel(engine, function, shape):
+    text = exported(function, [shape])
+    assert any(
+        kernel.has_loops for kernel in lowered(text, "tile", target_of(engine)).find(tile.Kernel)
+    )
+    check(load(engine, text), function, calls([shape], ROWS))
 
 
 def test_a_product_has_variants_for_few_rows():

@@ -118,10 +118,12 @@ IMBALANCE = 0.2
 # --- Symbolic sizes ---
 
 # A contraction has a variant for each class of its rows and columns: at most so many, as a rule so.
-ROW_CLASSES = (1, 1), (4, 4), (8, 8), (FEW_ROWS, 16), (128, 96)
+ROW_CLASSES = (1, 1), (2, 2), (4, 4), (8, 8), (12, 12), (FEW_ROWS, 16), (128, 96)
 COLUMN_CLASSES = (16, 16), (32, 32)
-# And one for a right factor of at most so many elements, whose sides are as a rule so long.
-CACHED_FACTOR, USUAL_SIDE = 1 << 18, 64
+# And for each of these classes of rows, one for a right factor of at most so many elements.
+CACHED_CLASSES = {(1, 1): 1 << 19, (4, 4): 1 << 19, (FEW_ROWS, 16): 1 << 19, (128, 24): 1 << 15}
+# As a rule, such a factor's sides are so long.
+CACHED_SIDE = 64
 # Below so many tiles for each worker, a contraction's tiles are made a multiple of the workers.
 EVEN_ROUNDS = 4
 # A worker is woken for no fewer points of a contraction than this.

@@ -32,10 +32,9 @@ def regimes(kernel: tile.Kernel) -> list[list[Regime]]:
     stage = max(products, key=lambda stage: typical(stage.work))
     rows, columns = stage.shape[products[stage].row], stage.shape[products[stage].column]
     depth = math.prod(stage.over)
-    few_rows = list(_short("rows", rows, tuning.ROW_CLASSES))
     return [
-        list(_cached(few_rows, columns, depth)),
-        few_rows,
+        list(_cached(rows, columns, depth)),
+        list(_short("rows", rows, tuning.ROW_CLASSES)),
         list(_short("columns", columns, tuning.COLUMN_CLASSES if columns != rows else ())),
         list(_deep(depth)),
     ]
@@ -47,12 +46,16 @@ def _short(name: str, size: Size, classes: Iterable[tuple[int, int]]) -> Iterato
             yield Regime(f"{name}{limit}", limit - size, values_for(size, usual))
 
 
-def _cached(regimes: list[Regime], columns: Size, depth: Size) -> Iterator[Regime]:
-    """A right factor that stays in the cache is not worth streaming."""
-    if bounds(columns * depth)[0] <= tuning.CACHED_FACTOR < typical(columns * depth):
-        narrow = values_for(columns, tuning.USUAL_SIDE), values_for(depth, tuning.USUAL_SIDE)
-        for name, margin, values in regimes:
-            both = least(margin, tuning.CACHED_FACTOR - columns * depth)
+def _cached(rows: Size, columns: Size, depth: Size) -> Iterator[Regime]:
+    """A right factor that stays in the cache is worth neither streaming nor packing."""
+    narrow, size = (
+        [values_for(side, tuning.CACHED_SIDE) for side in (columns, depth)],
+        columns * depth,
+    )
+    for kind, limit in tuning.CACHED_CLASSES.items():
+        is_open = bounds(size)[0] <= limit < typical(size)
+        for name, margin, values in _short("rows", rows, [kind] if is_open else []):
+            both = least(margin, limit - size)
             yield Regime(f"{name}.cached", both, partial(_least_value, [values, *narrow]))
 
 

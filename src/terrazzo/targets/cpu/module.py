@@ -9,7 +9,7 @@ from terrazzo.artifact.backends import backend_of
 from terrazzo.ir.interning import quoted
 from terrazzo.support import Error
 from terrazzo.support.numbers import round_up
-from terrazzo.support.sizes import Size, greatest
+from terrazzo.support.sizes import Size, Symbolic, greatest
 from terrazzo.targets.cpu.entry import entry_text, kernel_symbol
 from terrazzo.targets.cpu.kernel import KernelWriter
 from terrazzo.targets.cpu.machine_code import PROMOTE
@@ -34,7 +34,7 @@ def translate(module: ir.Operation, target: Target) -> Translation:
     host = Host(module)
     _check_launches(host)
     parts = [f"target triple = {quoted(target.triple)}\n", entry_text(host)]
-    scratch_bytes, metadata = 0, list[str]()
+    metadata: list[str] = []
     writers = []
     for number, kernel in enumerate(host.kernels):
         out = KernelWriter(kernel.function, target, metadata)
@@ -42,20 +42,20 @@ def translate(module: ir.Operation, target: Target) -> Translation:
         parameters = "ptr noalias %buffers, i64 %tile, ptr noalias %scratch"
         header = f"define internal void {kernel_symbol(number)}({parameters})"
         parts += name, out.text(f"{header} {PROMOTE}" if out.promotes else header)
-        scratch_bytes = max(scratch_bytes, out.scratch_bytes)
         writers.append(out)
     text = "\n".join([*parts, _attributes(target), *metadata])
-    return Translation(
-        text, host, scratch_bytes, tuple(dict.fromkeys(_scratch_sizes(host, writers)))
-    )
+    needs = dict.fromkeys(_scratch_sizes(host, writers))
+    varying = tuple(need for need in needs if Symbolic in map(type, need))
+    scratch_bytes = max((size for tiles, size in needs if (tiles, size) not in varying), default=0)
+    return Translation(text, host, scratch_bytes, varying)
 
 
 def _scratch_sizes(host: Host, kernels: Sequence[KernelWriter]) -> Iterator[tuple[Size, Size]]:
-    """The most tiles, and the most bytes, of each launch with buffers of dynamic size."""
+    """The most tiles, and the most bytes, of each launch. A variant that is idle needs none."""
     most = host.rules.upper_bound
     for launch in host.launches.values():
         kernel, first = kernels[launch.shader], len(launch.buffers)
-        if kernel.dynamic_scratch:
+        if kernel.dynamic_scratch or kernel.scratch_bytes:
             size = kernel.scratch_bytes + sum(
                 round_up(greatest(most(launch.scalars[position - first]), 0) * unit, ALIGNMENT)
                 for position, unit in kernel.dynamic_scratch
