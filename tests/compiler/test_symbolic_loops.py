@@ -64,6 +64,18 @@ def test_a_scan_whose_lanes_share_the_counter(engine):
         np.testing.assert_array_equal(program(x)[0], x[0] + x.cumsum(0) - x)
 
 
+def test_a_scan_with_a_product_has_a_variant_for_one_row(engine):
+    def function(x, w):
+        return jax.lax.scan(lambda state, row: ((state @ w + row) % 5,) * 2, x[0], x)[1]
+
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("t, b, 32"), np.int32)
+    w = small_integers(32, 32, dtype=np.int32)
+    program = load(engine, jax.export.export(jax.jit(function))(shape, w).mlir_module())
+    for rows in 1, 2, 19:
+        x = small_integers(3, rows, 32, dtype=np.int32)
+        np.testing.assert_array_equal(program(x, w)[0], function(x, w))
+
+
 def sparse_changes(table, counted):
     """Its loop may not run, and its table may have no row."""
 

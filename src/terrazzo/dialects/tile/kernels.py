@@ -93,7 +93,11 @@ class Kernel(Function, name="tile.kernel"):
 
     @property
     def tiled_stages(self) -> list[Stage]:
-        return [stage for stage in self.stages if not self.is_uniform(stage.size)]
+        return [stage for stage in self.stages if self._is_tiled(stage)]
+
+    def _is_tiled(self, stage: Stage) -> bool:
+        """The scheduler may see a symbolic grid as one point, and a scalar is still uniform."""
+        return len(stage.shape) >= len(self.grid) and not self.is_uniform(stage.size)
 
     @property
     def tile_counts(self) -> list[Size]:
@@ -127,7 +131,7 @@ class Kernel(Function, name="tile.kernel"):
 
     def extents_of(self, stage: Stage) -> tuple[Size, ...]:
         """The part of a stage's space that one tile has."""
-        if self.tile is None or self.is_uniform(stage.size):
+        if self.tile is None or not self._is_tiled(stage):
             return stage.extents
         pairs = zip(self.tile, self.grid, strict=True)
         return *starmap(_tile_extent, pairs), *stage.extents[len(self.tile) :]
