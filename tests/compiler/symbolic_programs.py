@@ -5,6 +5,7 @@ The static one is JAX's own specialisation, so it shares nothing with our handli
 
 import math
 import random as randoms
+from contextlib import suppress
 from typing import NamedTuple
 
 import jax
@@ -31,10 +32,7 @@ def value_of(size, values):
 
 @summing
 def running_total(b, x):
-    axis = b.axis(x)
-    if x.shape[axis] < 1:  # Undecided for an axis that may be empty, which JAX could not lower.
-        return x
-    return small(lax.cumsum(x, axis, reverse=b.random.random() < 0.3))
+    return small(lax.cumsum(x, b.axis(x), reverse=b.random.random() < 0.3))
 
 
 def sort(b, x):
@@ -127,6 +125,16 @@ class Case(NamedTuple):
 
 
 def symbolic_program(random):
+    """One that JAX cannot export or call, for an axis that may be empty, is drawn again."""
+    while True:
+        with suppress(jax.errors.InconclusiveDimensionOperation, ValueError), jax.enable_x64():
+            case = _draw(random)
+            for values in case.runs:
+                jax.eval_shape(case.exported.call, *case.inputs(values))
+            return case
+
+
+def _draw(random):
     """JAX's symbols are never 0, so an axis that may be empty is a symbol less 1."""
     tops = {name: random.choice(TOPS) for name in "abc"[: random.randint(1, 3)]}
     bounds = [f"{name} <= {top}" for name, top in tops.items() if random.random() < 0.4]
@@ -148,13 +156,12 @@ def symbolic_program(random):
         rest = iter(arguments[len(axes) :])
         return build(lambda *_: next(rest))
 
-    with jax.enable_x64():
-        jax.eval_shape(lambda *_: build(note_type), *types)
-        function = jax.jit(main, keep_unused=True)
-        exported = jax.export.export(function)(*types)
-        # As `jax.export` writes it, with assertions, or as `terrazzo.jit` does, with formulas.
-        is_export = random.random() < 0.5
-        text = exported.mlir_module() if is_export else str(module_text(function.lower(*types)))
+    jax.eval_shape(lambda *_: build(note_type), *types)
+    function = jax.jit(main, keep_unused=True)
+    exported = jax.export.export(function)(*types)
+    # As `jax.export` writes it, with assertions, or as `terrazzo.jit` does, with formulas.
+    is_export = random.random() < 0.5
+    text = exported.mlir_module() if is_export else str(module_text(function.lower(*types)))
     text = pinned(text, random) if random.random() < 0.2 else text
     return Case(text, exported, _runs(random, tops), steps)
 
