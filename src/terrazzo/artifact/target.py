@@ -2,6 +2,15 @@
 
 from dataclasses import dataclass
 
+# The kinds of dot product that each feature brings.
+_DOTS = {
+    "+sse2": "u8s8 u7s8",  # Later features make these quicker.
+    "+avxvnniint8": "s8s8 u8u8",
+    "+avx512bf16": "bf16",
+    "+dotprod": "s8s8 u8u8 u7s8",
+    "+i8mm": "u8s8",
+}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -28,3 +37,13 @@ class Target:
     registers: int = 96  # How many of them a worker can fill.
     # The memory that is a worker's own and fast: L2 cache, or shared memory.
     local_bytes: int = 1024
+
+    @property
+    def dots(self) -> tuple[str, ...]:
+        """The dot products of 32-bit words that are quicker than multiplying their parts.
+
+        "u8s8" takes four unsigned bytes and four signed ones, and "s8s8" and "u8u8" likewise. In
+        "u7s8" the unsigned bytes are below 128. "bf16" takes two of those from each word.
+        """
+        kinds = (_DOTS[feature].split() for feature in self.features if feature in _DOTS)
+        return tuple(sorted({kind for some in kinds for kind in some}))

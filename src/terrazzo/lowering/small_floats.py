@@ -10,7 +10,7 @@ can all become integers at once.
 from functools import cache
 
 from terrazzo import ir
-from terrazzo.dialects import arith, math
+from terrazzo.dialects import arith, math, vector
 from terrazzo.lowering.terms import FORMATS, Format, Term, maximum, minimum, where
 from terrazzo.rewrite import RuleSet, convert, m
 
@@ -28,7 +28,8 @@ def emulate_small_floats(module: ir.Operation) -> None:
         return
     convert(module, RULES, _only_moves_small_floats)
     for op in module.walk():
-        _retype(op)
+        if not _feeds_instruction(op):
+            _retype(op)
     for cast in module.find(arith.Bitcast):
         if cast.operand.type is cast.result.type:
             cast.replace([cast.operand])
@@ -196,6 +197,13 @@ def _storage_attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
         key: _storage_attribute(attribute) if key in TYPED_ATTRIBUTES else attribute
         for key, attribute in op.attributes.items()
     }
+
+
+def _feeds_instruction(op: ir.Operation) -> bool:
+    """Whether an op only shows words as the small floats that a dot product takes."""
+    if not isinstance(op, vector.Bitcast | vector.ShapeCast):
+        return False
+    return all(isinstance(u, vector.Contract) or _feeds_instruction(u) for u in op.result.users)
 
 
 def _retype(op: ir.Operation) -> None:

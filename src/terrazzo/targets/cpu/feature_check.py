@@ -20,6 +20,7 @@ _CPUID = {
     "avx512vpopcntdq:14",
     (7, 0, _EDX): "avx512fp16:23",
     (7, 1, _EAX): "avxvnni:4 avx512bf16:5",
+    (7, 1, _EDX): "avxvnniint8:4",
     (_EXTENDED, 0, _ECX): "sahf:0 lzcnt:5 fma4:16",
     (_EXTENDED, 0, _EDX): "64bit:29",
 }

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from terrazzo import ir
 from terrazzo.artifact import Target
-from terrazzo.dialects import gpu, scf
+from terrazzo.dialects import gpu, scf, vector
 from terrazzo.ir.analysis import children
 from terrazzo.targets.cpu.arithmetic import ARITHMETIC, X86_ARITHMETIC
+from terrazzo.targets.cpu.dots import write_dot
 from terrazzo.targets.cpu.lanes import LANES
 from terrazzo.targets.cpu.memory import MEMORY
 from terrazzo.targets.cpu.writer import Emitters, Unsupported, Writer, type_text
@@ -23,7 +24,7 @@ class KernelWriter(Writer):
     def __init__(self, function: gpu.Func, target: Target, metadata: list[str]) -> None:
         """`metadata` has the lines of all the module's, to which this adds."""
         super().__init__()
-        self.metadata = metadata
+        self.target, self.metadata = target, metadata
         self._emitters = _X86_EMITTERS if target.triple.startswith("x86_64") else _EMITTERS
         self.promotes = bool(function.find(scf.While))
         for position, argument in enumerate(function.body.arguments):
@@ -184,5 +185,6 @@ _EMITTERS: Emitters = {
     scf.For: _for,
     scf.If: _if,
     scf.While: _while,
+    vector.Contract: lambda out, op: write_dot(out, op, out.target),
 }
 _X86_EMITTERS = _EMITTERS | X86_ARITHMETIC

@@ -7,7 +7,7 @@ from terrazzo.dialects import vector
 from terrazzo.targets.cpu.writer import Emitters, Writer, repeated, type_text, vector_text
 
 
-def _shuffled(out: Writer, type: ir.Type, first: str, second: str, mask: Sequence[int]) -> str:
+def shuffled(out: Writer, type: ir.Type, first: str, second: str, mask: Sequence[int]) -> str:
     lanes = ["poison" if lane == vector.POISON_INDEX else lane for lane in mask]
     picks = vector_text(ir.i32, lanes) if any(mask) else "zeroinitializer"
     text = type_text(type)
@@ -22,12 +22,12 @@ def _broadcast(out: Writer, op: vector.Broadcast) -> None:
     if source.type is result.type:
         out.names[result] = name
     elif isinstance(source.type, ir.VectorType):
-        out.names[result] = _shuffled(out, source.type, name, "poison", mask)
+        out.names[result] = shuffled(out, source.type, name, "poison", mask)
     elif out.is_constant(source):
         out.names[result] = repeated(name, result.type)
     else:
         first = out.compute(f"insertelement {text} poison, {out.typed(source)}, i32 0")
-        out.names[result] = _shuffled(out, result.type, first, "poison", mask)
+        out.names[result] = shuffled(out, result.type, first, "poison", mask)
 
 
 def _step(out: Writer, op: vector.Step) -> None:
@@ -45,11 +45,11 @@ def _shuffle(out: Writer, op: vector.Shuffle) -> None:
             return out.names[value]
         size = value.shaped.size
         mask = [*range(size), *[vector.POISON_INDEX] * (longer.size - size)]
-        return _shuffled(out, value.type, out.names[value], "poison", mask)
+        return shuffled(out, value.type, out.names[value], "poison", mask)
 
     split = op.first.shaped.size
     mask = [lane if lane < split else lane - split + longer.size for lane in op.mask]
-    out.names[op.result] = _shuffled(out, longer, padded(op.first), padded(op.second), mask)
+    out.names[op.result] = shuffled(out, longer, padded(op.first), padded(op.second), mask)
 
 
 def _extract(out: Writer, op: vector.Extract) -> None:
@@ -68,10 +68,25 @@ def _from_elements(out: Writer, op: vector.FromElements) -> None:
     out.names[op.result] = built
 
 
+def _shape_cast(out: Writer, op: vector.ShapeCast) -> None:
+    """Only a contraction takes a vector that is not flat. Any other user refuses its type."""
+    out.names[op.result] = out.names[op.source]
+
+
+def _bitcast(out: Writer, op: vector.Bitcast) -> None:
+    """Only a contraction takes bf16, and it reads the words that they come from."""
+    if op.result.shaped.element is ir.bf16:
+        out.names[op.result] = "poison"
+    else:
+        out.define(op, f"bitcast {out.typed(op.source)} to {type_text(op.result.type)}")
+
+
 LANES: Emitters = {
     vector.Broadcast: _broadcast,
     vector.Step: _step,
     vector.Shuffle: _shuffle,
+    vector.ShapeCast: _shape_cast,
+    vector.Bitcast: _bitcast,
     vector.Extract: _extract,
     vector.FromElements: _from_elements,
 }
