@@ -275,13 +275,16 @@ def test_an_image_of_any_size_is_resized(export):
         assert_as_eager(program(x), model(x))
 
 
-def test_a_branch_on_sizes_is_checked(export):
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_branch_on_sizes_is_checked(export, strict):
     def branching(x, other):
         [y] = other["parts"]
         return x + 1 if x.shape[0] % 3 == 0 and x.shape[0] > y.shape[0] else x - 1
 
     given, shapes = (torch.ones(6), {"parts": [torch.ones(4)]}), {0: Dim.AUTO}
-    exported = export(Pair(branching), given, dynamic_shapes=(shapes, {"parts": [shapes]}))
+    exported = export(
+        Pair(branching), given, dynamic_shapes=(shapes, {"parts": [shapes]}), strict=strict
+    )
     program = terrazzo.compile(exported, "reference")
     assert_as_eager(program(torch.ones(9), torch.ones(8)), torch.full([9], 2.0))
     for x, y in (7, 4), (6, 6):

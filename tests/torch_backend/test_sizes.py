@@ -1,10 +1,12 @@
 """One program for every size, and for every value of a Python number."""
 
 import math
+import warnings
 
 import pytest
 
 import terrazzo
+from terrazzo.support.diagnostics import InternalError
 
 torch = pytest.importorskip("torch")
 F, assert_close = torch.nn.functional, torch.testing.assert_close
@@ -118,6 +120,12 @@ def test_an_integer_is_an_argument_of_any_sign_and_size(programs, device):
     assert len(programs) == 1
 
 
+def test_a_float_is_an_argument(programs):
+    factors = (0.3, -2.5, 1e30, 7.0)
+    check(lambda x, factor: x * factor + 1 / factor, [(torch.randn(3), each) for each in factors])
+    assert len(programs) == 1
+
+
 def test_an_exponent_may_vary(programs):
     x, i = torch.tensor([-math.inf, -2, 0, 3]), torch.tensor([-2, 0, 3])
     run = check(lambda x, i, n: (x ** (n / 4), i**n), [(x, i, n) for n in (2, 8, 5, 0)])
@@ -164,6 +172,28 @@ def test_only_the_size_that_an_op_needs_gets_programs_of_its_own(programs):
     assert len(programs) == 2
 
 
+def test_a_bug_at_symbolic_sizes_is_reported_and_each_size_compiled(monkeypatch):
+    def failing(module, device):
+        if "?" in str(module):
+            raise InternalError("a bug")
+        return terrazzo.compile(module, device)
+
+    monkeypatch.setattr("terrazzo.frontends.torch.segment.compile", failing)
+    with pytest.warns(terrazzo.CompilerWarning, match="for each size instead: a bug"):
+        check(lambda x: x.sum(0), matrices())
+
+
+def test_a_size_from_an_op_of_pytorchs_reaches_the_next_program(programs):
+    def histogram(x):
+        return torch.bincount((x.abs() * 3).long().flatten()).cumsum(0) + x.shape[0]
+
+    run = torch.compile(histogram, backend=backend, dynamic=True, fullgraph=True)
+    with warnings.catch_warnings(action="ignore", category=terrazzo.CompilerWarning):
+        for x in matrices():
+            assert_close(run(x), histogram(x))
+    assert len(programs) == 2
+
+
 def test_compiling_at_every_call_gets_one_warning():
     with pytest.warns(terrazzo.CompilerWarning, match="keep changing: a static size") as caught:
         check(F.pdist, matrices(*((n, 2) for n in range(3, 21))))
@@ -191,6 +221,26 @@ def test_sizes_may_depend_on_the_data(programs, name):
     for x in (*(x.round() for x in matrices()), torch.zeros(3, 4), torch.ones(3, 4), single):
         assert_close(run(x), function(x), equal_nan=True)
     assert len(programs) == count
+
+
+@pytest.mark.parametrize("name", ["max", "amin", "argmax"])
+def test_there_is_no_extreme_of_an_empty_selection(name):
+    run = check(lambda x: getattr(x[x > 0], name)(), matrices())
+    with pytest.raises((IndexError, RuntimeError), match=r"size 0|assertion"):
+        run(torch.zeros(3, 4))
+
+
+def test_an_empty_selection_gives_what_eager_mode_gives():
+    def summary(x):
+        kept = x[x > 0]
+        return (
+            kept.median(),
+            kept.softmax(0),
+            kept.prod(),
+            kept.flip(0).cumsum(0),
+        )
+
+    check(summary, [*matrices(), torch.zeros(3, 4)])
 
 
 def test_a_mask_takes_memory_for_what_it_selects(device):

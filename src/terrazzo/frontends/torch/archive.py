@@ -109,7 +109,12 @@ class _Archive:
             if kind == "constant_input"
         }
         names = leaf_names(results, _tree_parts)
-        return Model(partial(_run, graph), inputs, names, ranges, guards, constants)
+        arguments = [
+            spec["name"] if kind == "constant_input" else _names(spec["arg"])[0]
+            for kind, spec in specs
+            if kind not in _WEIGHTS
+        ]
+        return Model(partial(_run, graph), inputs, names, ranges, guards, constants, arguments)
 
     def _input(self, kind: str, spec: Json, graph: Json) -> Input:
         if kind in _WEIGHTS:

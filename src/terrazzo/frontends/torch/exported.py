@@ -93,7 +93,8 @@ def _model_of(program: ExportedProgram) -> Model:
 
     results = leaf_names(private.result_tree(program), private.tree_parts)
     ranges = {str(size): _range(ends) for size, ends in program.range_constraints.items()}
-    return Model(forward, inputs, results, ranges, private.guards_of(program), constants)
+    names = [spec.arg.name for spec in signature.input_specs if spec.kind is InputKind.USER_INPUT]
+    return Model(forward, inputs, results, ranges, private.guards_of(program), constants, names)
 
 
 def _argument(name: str, example: torch.Tensor | torch.SymInt) -> Input:

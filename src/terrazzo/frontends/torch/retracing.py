@@ -37,6 +37,7 @@ class Model(NamedTuple):
     ranges: Mapping[str, Range]  # Of the symbols, by name.
     guards: Sequence[str]  # Any other conditions on the inputs.
     constants: Mapping[str, Any]  # The Python values among the inputs, which guards may name.
+    arguments: Sequence[str]  # The names of those and of the other inputs but weights, in order.
 
 
 def changed_in_place(name: str) -> Error:
@@ -103,12 +104,12 @@ class Retracing:
         model = self.model
         values = list(map(self._argument, model.inputs, tensors))
         given = {x.name: value for x, value in zip(model.inputs, values, strict=True)}
+        given |= model.constants
+        given |= {f"flat_args_{i}": given[name] for i, name in enumerate(model.arguments)}
         is_dynamic = any(each.formulas or each.integer for each in model.inputs)
         for guard in model.guards if is_dynamic else ():
             if not re.search(r"\.(stride|storage_offset)\(", guard):  # Arguments have neither.
-                _assume(
-                    formulas.evaluate(guard, partial(_part, {**model.constants, **given})), guard
-                )
+                _assume(formulas.evaluate(guard, partial(_part, given)), guard)
         results = zip(model.results, model.forward(*values), strict=True)
         kept = [(name, value) for name, value in results if value is not None]
         self._names = [name for name, _ in kept]
@@ -164,7 +165,10 @@ def _samples(model: Model) -> dict[str, int]:
 
 
 def _part(inputs: Mapping[str, Any], steps: tuple[str | int, ...]) -> Any:
-    """The size or the number that a guard names. An input is called after the steps to it."""
+    """The size or the number that a guard names. An input is called after the steps to it.
+
+    A strict export counts the inputs instead, as `flat_args[0]`.
+    """
     is_size = steps[-2:-1] == ("size",)
     path = steps[:-2] if is_size else steps
     for start in range(len(path)):

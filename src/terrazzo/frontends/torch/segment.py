@@ -24,7 +24,7 @@ from terrazzo.frontends.torch.translation import Translator, example_of, module_
 from terrazzo.runtime import Array
 from terrazzo.runtime.cpu.pool import THREAD_LIMIT
 from terrazzo.support import CompilerWarning, Error
-from terrazzo.support.diagnostics import warn
+from terrazzo.support.diagnostics import InternalError, warn
 from terrazzo.support.sizes import Undecided
 from terrazzo.tensor import Tensor, tensor_type
 
@@ -91,14 +91,16 @@ class Segment(torch.nn.Module):
             pinned, sizes = self._pinned, SizeTable()
             try:
                 return self._program(pinned, arguments, sizes)
-            except Error as error:
+            except (Error, InternalError) as error:
                 if len(pinned) == len(self.variables):
                     raise
+                if isinstance(error, InternalError):
+                    warn(CompilerWarning(f"Terrazzo compiles for each size instead: {error}"))
                 names = sizes.origins(error.size) if isinstance(error, Undecided) else set()
                 names = names.union(*(each.symbols for each in pinned))
                 more = tuple(each for each in self.variables if each.symbols <= names)
                 self._pinned = more if len(more) > len(pinned) else self.variables
-                self._obstacle = error.message
+                self._obstacle = str(error)
 
     def _program(
         self, pinned: Sequence[Variable], arguments: Sequence[Any], sizes: SizeTable

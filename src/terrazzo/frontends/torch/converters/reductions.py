@@ -6,8 +6,15 @@ from typing import Any
 
 from terrazzo import nn, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.frontends.torch.converters.table import Call, converts, filled_with, with_axis
+from terrazzo.frontends.torch.converters.table import (
+    BadIndexError,
+    Call,
+    converts,
+    filled_with,
+    with_axis,
+)
 from terrazzo.frontends.torch.numbers import Number
+from terrazzo.support.sizes import least
 from terrazzo.tensor import Kind, Tensor, reduce
 
 Dims = Sequence[int] | int | None
@@ -26,8 +33,16 @@ def _axes(x: Tensor, dims: Dims) -> list[int]:
     return [dim % x.rank for dim in dims] if dims and x.rank else list(range(x.rank))
 
 
+def _check_not_empty(call: Call, x: Tensor, axes: Sequence[int]) -> None:
+    """There is no extreme of nothing. PyTorch cannot check that of a size from data."""
+    size = least(1, *(x.shape[axis] for axis in axes))
+    if size != 1 and _KINDS[call.name] in (hlo.Maximum, hlo.Minimum):
+        call.fail_if(tensor.scalar(size) == 0, BadIndexError, "cannot reduce a dimension of size 0")
+
+
 @converts("sum.dim_IntList prod.dim_int amax amin prims::sum", takes_complex=True)
 def combine(call: Call, x: Tensor, dims: Dims, *_: Any) -> Tensor:
+    _check_not_empty(call, x, _axes(x, dims))
     return reduce(x.to(call.element).widen(), _axes(x, dims), _KINDS[call.name])
 
 
@@ -63,12 +78,14 @@ def variance(
 def extreme(call: Call, x: Tensor, dim: int, *_: Any) -> list[Tensor]:
     """The values get an op of their own, since often nothing reads the positions."""
     (x, axis), kind = with_axis(x, dim), _KINDS[call.name]
+    _check_not_empty(call, x, [axis])
     return [reduce(x, [axis], kind), nn.extreme(x, axis, kind)[1]]
 
 
 @converts("argmax argmin")
 def position_of_extreme(call: Call, x: Tensor, dim: int | None, *_: Any) -> Tensor:
     x, axis = with_axis(x.flatten() if dim is None else x, dim or 0)
+    _check_not_empty(call, x, [axis])
     return nn.extreme(x, axis, _KINDS[call.name])[1]
 
 
