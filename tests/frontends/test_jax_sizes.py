@@ -153,6 +153,8 @@ def test_little_is_kept_for_each_size():
         (["2 * n"], (3,), (1,), "is 3, but no whole n makes n * 2 equal that"),
         (["m", "n; n >= m"], (3,), (2,), "must meet the constraint n >= m (m is 3 in axis 0 of"),
         (["n; mod(n, 4) == 0"], (6,), (1,), "constraint mod(n, 4) == 0 (n is 6 in axis 0"),
+        (["n", "m; m <= 8; m == 2 * n"], (5,), (10,), "n must be from 1 to 4, but is 5"),
+        (["n", "m; m == 2 * n"], (3,), (5,), "is 5, but n * 2 is 6"),
         ("n", (0,), (4,), "y['a'] has the shape (4,), which does not fit 'n', where n is 0"),
         ("n", (3, 2), (3,), "x has the shape (3, 2), which does not fit 'n'"),
         ("n, ...", (3,), (), "y['a'] has the shape (), which does not fit 'n, ...'"),
@@ -201,12 +203,16 @@ def test_a_constraint_on_an_absent_argument_proves_nothing():
         jitted(numbers(9))
 
 
-def test_a_refusal_names_the_call_at_fault():
-    def fn(x):
-        return jnp.linalg.eigvals(x.reshape(-1)[1:].sum() * jnp.ones((x.shape[0], 2, 2)))
-
-    with pytest.raises(terrazzo.Error, match="eig in eigvals"):
-        terrazzo.jit(fn, "reference", shapes="m, n")(numbers(3, 2))
+@pytest.mark.parametrize(
+    ("lacking", "message"),
+    [
+        (lambda x: jnp.linalg.eigvals(x[:, None, None] * jnp.ones((2, 2))), "eig in eigvals, at"),
+        (lambda x: jax.debug.print("{}", x), "debug_print, at"),
+    ],
+)
+def test_a_refusal_names_the_call_at_fault(lacking, message):
+    with pytest.raises(terrazzo.Error, match=message):
+        terrazzo.jit(lambda x: lacking(x.ravel()[1:] + 1), "reference", shapes="m, n")(TABLE)
 
 
 def join(tree, *, tail):

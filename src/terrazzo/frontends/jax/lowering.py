@@ -25,6 +25,8 @@ from terrazzo.support import Error
 MOST_EMBEDDED_ELEMENTS = 64
 # How JAX refuses to lower something, and how we refuse to compile it.
 _REFUSALS = (NotImplementedError, ValueError, Error)
+# How a rule of JAX's fails on a symbolic shape. That of a callback raises the second.
+_REFUSALS_OF_SYMBOLS = (jax.errors.InconclusiveDimensionOperation, RuntimeError)
 
 # An error's place is then never a line of ours.
 source_info_util.register_exclusion(str(Path(__file__).parent))
@@ -79,7 +81,11 @@ def _without_dead_code(
 def _compile(
     function: Any, types: Sequence[Any], device: str, names: Names | None = None
 ) -> Program:
-    text = module_text(lower_function(function, types))
+    try:
+        lowered = lower_function(function, types)
+    except _REFUSALS_OF_SYMBOLS as refusal:
+        raise NotImplementedError(str(refusal).partition("\n")[0]) from refusal
+    text = module_text(lowered)
     return compile(named(text, names) if names else text, device)
 
 

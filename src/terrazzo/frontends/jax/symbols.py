@@ -121,9 +121,13 @@ def _requirements(
 
 def _size(dimension: Any, symbols: Mapping[str, Size]) -> Size:
     def of_factor(name: str, operands: Sequence[Any]) -> Size:
-        if not operands:
+        if operands:
+            return _OPERATIONS[name](*(_size(operand, symbols) for operand in operands))
+        if name in symbols:
             return symbols[name]
-        return _OPERATIONS[name](*(_size(operand, symbols) for operand in operands))
+        # After a constraint such as `m == 2 * n`, JAX writes the right side in place of `m`.
+        [meaning] = jax.export.symbolic_shape(name, scope=dimension.scope)
+        return symbols[name] if str(meaning) == name else _size(meaning, symbols)
 
     if not jax.export.is_symbolic_dim(dimension):
         return int(dimension)
