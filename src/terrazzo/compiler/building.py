@@ -1,7 +1,7 @@
 """Takes a module all the way to code."""
 
 import pkgutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -12,10 +12,12 @@ from terrazzo.compiler.bugs import Reproducer, reporting_bugs
 from terrazzo.compiler.catalog import load_pass
 from terrazzo.compiler.pipeline import Progress, level_of, lower, passes_between
 from terrazzo.lowering.entry import Names, check_sizes, main_function, names_of, signature_of
+from terrazzo.lowering.weights import Array, Memo, narrow
 from terrazzo.passes.target import attach_target
 from terrazzo.runtime import Program, wrap_function
-from terrazzo.support import Error, Source
+from terrazzo.support import CompilerWarning, Error, Source
 from terrazzo.support.collector import collector_paused
+from terrazzo.support.diagnostics import warn
 from terrazzo.text import parse
 
 # It is imported only for the device that needs it.
@@ -66,6 +68,22 @@ def own_copy(source: ir.Operation | Source) -> ir.Operation:
                 raise op.error(f"cannot be compiled: {value.fault}")
             op.attributes["value"] = ir.DenseElements.of_bytes(value.type, value.data)
     check_sizes(module)
+    return module
+
+
+def narrowed(
+    source: ir.Operation | Source, weights: str, arrays: Mapping[int, Array], memo: Memo
+) -> ir.Operation:
+    """A copy with narrow weights. The other parameters are those of `narrow`."""
+    module = own_copy(source)
+    if (level := level_of(module)) != "stablehlo":
+        raise module.error(f"is at the level {level}, but weights are narrowed in StableHLO")
+    if not narrow(module, weights, arrays, memo):
+        message = (
+            f"weights={weights!r} found no weight to narrow: a weight is a constant, such as an"
+            " array that a function closes over, and never an argument"
+        )
+        warn(CompilerWarning(message))
     return module
 
 

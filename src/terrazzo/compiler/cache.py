@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import llvmlite
 import numpy as np
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 FOLDER, LIMIT = "TERRAZZO_CACHE_DIR", "TERRAZZO_CACHE_MB"
 DEFAULT_MEGABYTES = 1000
 MOST_ENTRIES = 2000  # Each write looks at all of them.
+LARGE_BYTES = 4096
 Names = Sequence[Sequence[str]]
 PACKAGE = Path(__file__).parents[1]
 # The user may keep other files in the folder. A draft stays behind if its writer is killed.
@@ -141,9 +142,23 @@ def _limit_in_bytes() -> int:
 def _key_of(program: ir.Operation | Source, target: Target, names: Names) -> str:
     is_text = isinstance(program, Source)
     key = hashlib.sha256(f"{_compiler_digest()} {target!r} {is_text} {names!a}\n".encode())
+    if not isinstance(program, Source):
+        program, digests = _without_large_constants(program)
+        key.update(repr(digests).encode())
     text = program.text if isinstance(program, Source) else program.to_text()
     key.update(text.encode(errors="surrogatepass"))
     return key.hexdigest()
+
+
+def _without_large_constants(module: ir.Operation) -> tuple[ir.Operation, dict[int, str]]:
+    """A copy with zeros for them, and their digests by place: printing them would take long."""
+    copy, digests = module.clone(), {}
+    for place, op in enumerate(copy.walk()):
+        value: Any = op.attributes.get("value")
+        if op.name == "stablehlo.constant" and len(getattr(value, "data", b"")) > LARGE_BYTES:
+            digests[place] = hashlib.sha256(value.data).hexdigest()
+            op.attributes["value"] = value.of_bytes(value.type, bytes(LARGE_BYTES))
+    return copy, digests
 
 
 @cache

@@ -35,6 +35,7 @@ PASSES = {
     "loop-invariant-code-motion": "terrazzo.passes.licm:loop_invariant_code_motion",
     "lower-affine": "terrazzo.lowering.lower_affine:lower_affine",
     "merge-reductions": "terrazzo.tiling.siblings:merge_reductions",
+    "narrow-weights": "terrazzo.lowering.weights:narrow_weights",
     "optimize-loop-stages": "terrazzo.lowering.loop_optimization:optimize_loop_stages",
     "optimize-loops": "terrazzo.lowering.loop_optimization:optimize_loops",
     "sccp": "terrazzo.passes.sccp:sccp",

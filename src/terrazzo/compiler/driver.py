@@ -12,6 +12,7 @@ from terrazzo.support.collector import collector_paused
 from terrazzo.support.diagnostics import out_of_memory, warnings_noted
 from terrazzo.support.forking import COMPILER_LOCK
 from terrazzo.support.lazy import LazyModule
+from terrazzo.support.precisions import check_precision
 from terrazzo.support.sources import text_source
 
 if TYPE_CHECKING:
@@ -22,30 +23,41 @@ else:
     building = LazyModule("terrazzo.compiler.building")
 
 
-def compile(module: ir.Operation | str, device: str = "cpu") -> Program:
+def compile(
+    module: ir.Operation | str, device: str = "cpu", *, weights: str | None = None
+) -> Program:
     """`terrazzo.compile`, for MLIR alone."""
-    return compile_with_progress(module, device, None)
+    return compile_with_progress(module, device, None, weights)
 
 
 def compile_with_progress(
-    given: ir.Operation | Source | str, device: str, progress: Progress | None
+    given: ir.Operation | Source | str,
+    device: str,
+    progress: Progress | None,
+    weights: str | None = None,
 ) -> Program:
     """`progress` is told the name of each step as it begins."""
+    check_precision(weights)
     opened = open_device(device)
     source = text_source("<text>", given) if isinstance(given, str | bytes) else given
     with COMPILER_LOCK, collector_paused():
         try:
-            return _load_or_build(source, opened, progress)
+            return _load_or_build(source, opened, progress, weights)
         except MemoryError as error:
             raise out_of_memory(error) from None
 
 
 def _load_or_build(
-    source: ir.Operation | Source, device: Device, progress: Progress | None
+    source: ir.Operation | Source, device: Device, progress: Progress | None, weights: str | None
 ) -> Program:
     if not isinstance(source, Source):
         building.check_module(source)
     command = ["run", "--random", f"--device={device.name}"]
+    if weights:
+        if progress:
+            progress("narrow-weights")
+        with building.compiling(source, device.target, [*command, f"--weights={weights}"]):
+            source = building.narrowed(source, weights, {}, {})
     if device.name == "reference":
         with building.compiling(source, device.target, command):
             return building.interpret(building.own_copy(source))

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from terrazzo import ir
@@ -14,6 +14,7 @@ from terrazzo.dialects import func, sizes
 from terrazzo.ir.elements import bytes_for
 from terrazzo.support import Error, plural
 from terrazzo.support.limits import MOST_TENSOR_BYTES
+from terrazzo.support.sequences import without
 from terrazzo.support.sizes import Size, Symbol, Symbolic, symbols_in
 
 ENTRY = "main"
@@ -67,6 +68,16 @@ def set_names(function: func.Func, arguments: Sequence[str], results: Sequence[s
 def set_strings(function: func.Func, key: str, strings: Sequence[str]) -> None:
     if strings:
         function.attributes[key] = ir.ArrayAttr(tuple(map(ir.StringAttr, strings)))
+
+
+def remove_arguments(function: func.Func, positions: Collection[int]) -> None:
+    """They have no uses, and the function has no names yet."""
+    for position in sorted(positions, reverse=True):
+        function.body.erase_argument(position)
+    inputs = ir.types_of(function.body.arguments)
+    function.function_type = ir.FunctionType(inputs, function.function_type.results)
+    if function.arg_attrs:
+        function.arg_attrs = without(function.arg_attrs, positions)
 
 
 def keep_signature(old: func.Func, new: func.Func) -> None:

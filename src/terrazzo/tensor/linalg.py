@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import sizes_at
 from terrazzo.support.sequences import without
@@ -13,13 +14,22 @@ from terrazzo.tensor.sizes import are_static, broadcast_shapes
 AxisPairs = Sequence[tuple[int, int]]  # An axis of the left operand, and one of the right.
 
 
-def dot(left: Tensor, right: Tensor, summed: AxisPairs, batch: AxisPairs = ()) -> Tensor:
-    """Sums of products. The result has the batch axes, the rest of `left`, the rest of `right`."""
+def dot(
+    left: Tensor,
+    right: Tensor,
+    summed: AxisPairs,
+    batch: AxisPairs = (),
+    element: ir.Type | None = None,
+) -> Tensor:
+    """Sums of products. The result has the batch axes, the rest of `left`, the rest of `right`.
+
+    The sums are of the type `element`, or else of the left operand's.
+    """
     shared = {theirs: left.shape[ours] for ours, theirs in (*summed, *batch)}
     right = right.assume_shape(shared.get(axis, size) for axis, size in enumerate(right.shape))
     sides = [tuple(pair[side] for pair in pairs) for pairs in (batch, summed) for side in (0, 1)]
     own = without(left.shape, sides[0] + sides[2]) + without(right.shape, sides[1] + sides[3])
-    type = tensor_type(sizes_at(left.shape, sides[0]) + own, left.element)
+    type = tensor_type(sizes_at(left.shape, sides[0]) + own, element or left.element)
     numbers = hlo.DotDimensionNumbers(*sides)
     return Tensor(hlo.DotGeneral(left.value, right.value, numbers, type).result)
 

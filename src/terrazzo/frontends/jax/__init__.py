@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from terrazzo.support import Error
 from terrazzo.support.lazy import LazyModule
+from terrazzo.support.precisions import Precision, check_precision
 
 if TYPE_CHECKING:
     from terrazzo.frontends.jax import calling
@@ -25,6 +26,7 @@ def jit(
     device: str = "cpu",
     *,
     shapes: object = None,
+    weights: Precision | None = None,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
     donate_argnums: object = None,
@@ -35,14 +37,21 @@ def jit(
     """Like `jax.jit`, but Terrazzo compiles the function, for "cpu", "vulkan" or "vulkan:N".
 
     It also serves as a decorator, with or without options. `shapes` names the axes that vary, as in
-    `shapes={"tokens": "b, s; s <= 512"}`, so that one program serves all their sizes.
+    `shapes={"tokens": "b, s; s <= 512"}`, so that one program serves all their sizes. `weights`
+    narrows the arrays that it closes over and multiplies or looks up, to "bf16", "int8" or "int4".
 
     Donations, `keep_unused` and `inline` are accepted, and change nothing: an argument stays valid,
     and its memory is reused once it is released.
     """
     if importlib.util.find_spec("jax") is None:
         raise Error("terrazzo.jit needs JAX: install it with `pip install 'terrazzo[jax]'`")
+    check_precision(weights)
     wrap = partial(
-        calling.Jitted, device=device, shapes=shapes, numbers=static_argnums, names=static_argnames
+        calling.Jitted,
+        device=device,
+        shapes=shapes,
+        weights=weights,
+        numbers=static_argnums,
+        names=static_argnames,
     )
     return wrap if fn is None else wrap(fn)

@@ -24,6 +24,7 @@ from terrazzo.frontends.jax.arrays import (
     resident,
 )
 from terrazzo.frontends.jax.lowering import lower
+from terrazzo.frontends.jax.narrowing import Narrowing
 from terrazzo.frontends.jax.private import (
     INLINE_EARLY,
     is_eager,
@@ -68,6 +69,7 @@ class Jitted:
         fn: Callable[..., Any],
         device: str,
         shapes: object,
+        weights: str | None,
         numbers: int | Iterable[int] | None,
         names: str | Iterable[str] | None,
     ) -> None:
@@ -77,6 +79,7 @@ class Jitted:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._device = fn, device
         self._name = name_of(fn)
+        self._narrowing = Narrowing(weights) if weights else None
         statics = Statics(fn, numbers, names)
         self._statics = statics or None
         self._shapes = None if shapes is None else Shapes(fn, shapes, statics)
@@ -139,7 +142,9 @@ class Jitted:
         if self._shapes is not None and not any(map(is_symbolic, types)):
             types = self._shapes.symbolic(dynamic, types, keeps_empty=False)
         traced = self._trace(dynamic, types, statics)
-        return lower(self._name, traced, self._device, embed=True).program
+        return lower(
+            self._name, traced, self._device, embed=True, narrowing=self._narrowing
+        ).program
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The types of the results, with nothing compiled."""
@@ -193,7 +198,9 @@ class Jitted:
 
     def _compile(self, traced: Trace) -> Variant:
         device = open_device(self._device)
-        program, constants, is_taken = lower(self._name, traced, self._device, embed=False)
+        program, constants, is_taken = lower(
+            self._name, traced, self._device, embed=False, narrowing=self._narrowing
+        )
         if call := program._only_call:
             pairs = zip(call.outputs, traced.avals, strict=True)
             finishers = [_finisher(device, layout, aval) for layout, aval in pairs]

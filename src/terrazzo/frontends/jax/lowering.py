@@ -10,14 +10,15 @@ import jax
 from jax.extend import core, source_info_util
 from jax.interpreters import partial_eval
 
+from terrazzo import ir
 from terrazzo.compiler.driver import compile
 from terrazzo.frontends.jax import private
 from terrazzo.frontends.jax.arrays import is_key
 from terrazzo.frontends.jax.naming import named, names_for
+from terrazzo.frontends.jax.narrowing import Narrowing
 from terrazzo.frontends.jax.platform import lower_function
 from terrazzo.frontends.jax.symbols import is_symbolic, module_text
 from terrazzo.frontends.jax.tracing import Trace
-from terrazzo.lowering.entry import Names
 from terrazzo.runtime import Program
 from terrazzo.support import Error
 
@@ -38,16 +39,19 @@ class Lowered(NamedTuple):
     is_taken: list[bool]  # For each argument of the function, whether the program has it.
 
 
-def lower(name: str, trace: Trace, device: str, *, embed: bool) -> Lowered:
+def lower(
+    name: str, trace: Trace, device: str, *, embed: bool, narrowing: Narrowing | None
+) -> Lowered:
     """With `embed`, the program has the function's own arguments, and holds all its constants.
 
     Without, it lacks the unused arguments, and takes the large constants, which are never printed.
+    With `narrowing` it holds them either way, and they are not printed either.
     """
     traced, is_taken = _without_dead_code(trace.jaxpr, keeps_arguments=embed)
     large = [
         index
         for index, value in enumerate(traced.consts)
-        if not embed and value.size > MOST_EMBEDDED_ELEMENTS and not is_key(value)
+        if (narrowing or not embed) and value.size > MOST_EMBEDDED_ELEMENTS and not is_key(value)
     ]
 
     def main(constants: Sequence[Any], arguments: Sequence[Any]) -> Any:
@@ -58,13 +62,17 @@ def lower(name: str, trace: Trace, device: str, *, embed: bool) -> Lowered:
     types = [traced.jaxpr.constvars[index].aval for index in large]
     symbolic = [*filter(is_symbolic, traced.in_avals)]
     own = itertools.compress(private.traced_names(trace.jaxpr.jaxpr), is_taken)
+    constants = [traced.consts[index] for index in large]
+    taken = [] if narrowing else constants
     # Only an export, or an error about a call's sizes, shows the names.
-    names = names_for([*[""] * len(large), *own], trace.tree) if embed or symbolic else None
+    names = names_for([*[""] * len(taken), *own], trace.tree) if embed or symbolic else None
     try:
-        program = _compile(main, [types, traced.in_avals], device, names)
+        module = _module(main, [types, traced.in_avals])
+        module = narrowing.embed(module, constants) if narrowing else module
+        program = compile(named(module, names) if names else module, device)
     except _REFUSALS as refusal:
         raise _explained(name, traced.jaxpr, symbolic, device, refusal) from refusal
-    return Lowered(program, [traced.consts[index] for index in large], is_taken)
+    return Lowered(program, taken, is_taken)
 
 
 def _without_dead_code(
@@ -78,15 +86,12 @@ def _without_dead_code(
     return core.ClosedJaxpr(jaxpr, [*itertools.compress(traced.consts, is_used)]), is_taken
 
 
-def _compile(
-    function: Any, types: Sequence[Any], device: str, names: Names | None = None
-) -> Program:
+def _module(function: Any, types: Sequence[Any]) -> ir.Operation | str:
     try:
         lowered = lower_function(function, types)
     except _REFUSALS_OF_SYMBOLS as refusal:
         raise NotImplementedError(str(refusal).partition("\n")[0]) from refusal
-    text = module_text(lowered)
-    return compile(named(text, names) if names else text, device)
+    return module_text(lowered)
 
 
 def _explained(
@@ -137,7 +142,7 @@ def _alone(step: core.JaxprEqn, operands: Sequence[Any], _: object) -> Any:
 
 def _fault_of(function: Any, types: Sequence[Any], device: str) -> str | None:
     try:
-        _compile(function, types, device)
+        compile(_module(function, types), device)
     except _REFUSALS as refusal:
         return _reason(refusal)
     return None
