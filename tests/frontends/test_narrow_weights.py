@@ -137,7 +137,7 @@ def test_one_program_serves_every_size(weights):
 
 
 def test_a_weight_is_rounded_once_unless_it_changes(monkeypatch):
-    calls, rounded, w = [], narrowing.rounded, W.copy()
+    calls, rounded, w = [], narrowing.rounded, normal(48, 64, seed=1)
     monkeypatch.setattr(narrowing, "rounded", lambda *given: calls.append(1) or rounded(*given))
     fn = terrazzo.jit(lambda x: x @ w.T, weights="int8")
     fn(normal(1, 64)), fn(normal(2, 64))
@@ -193,6 +193,14 @@ def test_a_weight_that_would_not_gain_stays(w):
 def test_an_argument_is_no_weight():
     with pytest.warns(CompilerWarning, match="never an argument"):
         terrazzo.jit(lambda x, w: x @ w.T, weights="int4")(normal(5, 64), W)
+
+
+def test_a_jitted_function_inside_another_says_that_it_stays_wide():
+    inner, x = terrazzo.jit(lambda x: (x @ W.T).sum(), weights="int4"), normal(64)
+    with pytest.warns(CompilerWarning, match="weights='int4' has no effect"):
+        terrazzo.jit(lambda x: inner(x) + 1)(x)
+    with pytest.warns(CompilerWarning, match="JAX runs it"):
+        np.testing.assert_allclose(jax.grad(inner)(x), W.sum(0), atol=1e-5)
 
 
 def test_compile_and_export_agree_with_jit(tmp_path):

@@ -57,7 +57,8 @@ def _load_or_build(
         if progress:
             progress("narrow-weights")
         with building.compiling(source, device.target, [*command, f"--weights={weights}"]):
-            source = building.narrowed(source, weights, {}, {})
+            source = building.own_copy(source)
+            building.narrow_model(source, weights, {})
     if device.name == "reference":
         with building.compiling(source, device.target, command):
             return building.interpret(building.own_copy(source))

@@ -157,6 +157,8 @@ class Jitted:
         with self._compiling:
             self._variants, self._ways = {}, {}
             self._by_jax.clear_cache()
+            if self._narrowing:
+                self._narrowing.kept.clear()
 
     def __reduce__(self) -> str:
         """Like any function, it is pickled by its name, and is its own copy."""
@@ -218,6 +220,12 @@ class Jitted:
             message = (
                 f"{self._name} is called inside a JAX transformation, so JAX runs it and Terrazzo"
                 " does not: put terrazzo.jit outermost, as in terrazzo.jit(jax.grad(f))"
+            )
+            warn(CompilerWarning(message))
+        elif self._narrowing and IS_TRACING.get():
+            message = (
+                f"{self._name} becomes part of its caller's program, so its"
+                f" weights={self._narrowing.weights!r} has no effect: give that to the caller"
             )
             warn(CompilerWarning(message))
         return self._by_jax(*args, **kwargs)

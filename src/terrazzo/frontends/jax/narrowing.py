@@ -15,7 +15,7 @@ from terrazzo.tensor import constant
 
 if TYPE_CHECKING:
     from terrazzo.compiler import building
-    from terrazzo.lowering.weights import Memo
+    from terrazzo.lowering.weights import Rounded
 else:
     building = LazyModule("terrazzo.compiler.building")
 
@@ -24,14 +24,14 @@ class Narrowing:
     """It serves all the programs of one function, and so rounds each weight only once."""
 
     def __init__(self, weights: str) -> None:
-        self._weights = weights
-        self._memo: Memo = {}
+        self.weights = weights
+        self.kept: set[Rounded] = set()
 
     def embed(self, given: ir.Operation | str, constants: Sequence[Any]) -> ir.Operation:
         """A module that holds the constants, from one that takes them as its first arguments."""
-        arrays = dict(enumerate(map(np.asarray, constants)))
+        module, arrays = as_module(given), dict(enumerate(map(np.asarray, constants)))
         with COMPILER_LOCK, collector_paused():
-            module = building.narrowed(as_module(given), self._weights, arrays, self._memo)
+            self.kept.update(*building.narrow_model(module, self.weights, arrays).values())
         main = main_function(module)
         with ir.before(next(iter(main.body))):
             for argument, array in zip(main.body.arguments, arrays.values(), strict=False):

@@ -9,6 +9,7 @@ Each use sees its weight as a matrix, with a row for each sum or for each entry 
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
@@ -26,19 +27,21 @@ from terrazzo.support.precisions import Precision, check_precision
 from terrazzo.tensor import Tensor, dynamic_index
 
 Axes = Sequence[int]
-# By the digest of a weight and its narrow type. It may outlive a module, and serve the next.
-Memo = dict[tuple[bytes, ir.Type], Rounded | None]
+# For each constant or argument that is a weight, its narrow forms.
+Found = dict[ir.Value, list[Rounded]]
 
 _ELEMENTS = {"bf16": ir.bf16, "int8": ir.i8, "int4": ir.IntegerType(4)}
+# By the digest of a weight and its narrow type.
+_in_use: WeakValueDictionary[tuple[bytes, ir.Type], Rounded] = WeakValueDictionary()
 
 
 def narrow_weights(module: ir.Operation, *, weights: Precision = "int8") -> None:
     """Round the constant factors of products, and the tables of lookups, to a narrow type."""
-    narrow(module, weights, {}, {})
+    narrow(module, weights, {})
 
 
-def narrow(module: ir.Operation, weights: str, arrays: Mapping[int, Array], memo: Memo) -> bool:
-    """Says whether it has found any weight.
+def narrow(module: ir.Operation, weights: str, arrays: Mapping[int, Array]) -> Found:
+    """While the result is kept, other modules with the same weights need not round them again.
 
     The arguments of @main at the positions in `arrays` count as constants with those values, so
     that a wide weight need never be copied into the IR. They stay, though they may lose all uses.
@@ -47,7 +50,7 @@ def narrow(module: ir.Operation, weights: str, arrays: Mapping[int, Array], memo
     _flatten(module)
     main = main_function(module)
     bound = {main.body.arguments[position]: array for position, array in arrays.items()}
-    narrower = _Narrower(main.body, _ELEMENTS[weights], bound, memo)
+    narrower = _Narrower(main.body, _ELEMENTS[weights], bound)
     for lookup in main.find(hlo.Gather):
         narrower.lookup(lookup)
     for convolution in main.find(hlo.Convolution):
@@ -56,7 +59,7 @@ def narrow(module: ir.Operation, weights: str, arrays: Mapping[int, Array], memo
         narrower.product(product)
     remove_dead_code(module)
     cse(main)  # Products then share their activations' quantization, and tied weights a constant.
-    return narrower.has_found_any
+    return narrower.found
 
 
 def _flatten(module: ir.Operation) -> None:
@@ -75,12 +78,10 @@ def _flatten(module: ir.Operation) -> None:
 class _Narrower:
     """Each public method rewrites an op of one kind, if it uses a weight."""
 
-    def __init__(
-        self, body: ir.Block, element: ir.Type, bound: Mapping[ir.Value, Array], memo: Memo
-    ) -> None:
-        self._body, self._element, self._bound, self._memo = body, element, bound, memo
+    def __init__(self, body: ir.Block, element: ir.Type, bound: Mapping[ir.Value, Array]) -> None:
+        self._body, self._element, self._bound = body, element, bound
         self._tables: set[bytes] = set()
-        self.has_found_any = False
+        self.found: Found = {}
 
     def lookup(self, op: hlo.Gather) -> None:
         shape, indexed = op.operand.shaped.shape, op.dimension_numbers.start_index_map
@@ -144,20 +145,19 @@ class _Narrower:
         array = weight.arranged(batch, rows, columns)
         if not _is_worth_narrowing(array, self._element):
             return None
-        self.has_found_any, key = True, digest(array)
+        key, forms = digest(array), self.found.setdefault(weight.source, [])
         if isinstance(op, hlo.Gather):
             self._tables.add(key)
         # An error in a table is in no sum that would average it out.
         element = ir.i8 if key in self._tables and self._element is not ir.bf16 else self._element
-        if (key, element) not in self._memo:
-            self._memo[key, element] = rounded(array, element)
-        if (narrow := self._memo[key, element]) is None:
+        if (narrow := _in_use.get((key, element)) or rounded(array, element)) is None:
             op.warn(
                 f"keeps a weight of shape {[*array.shape]} wide, since {element} cannot hold it"
             )
             return None
-        values, scales = (part and self._constant(part, weight.layer) for part in narrow)
-        return Matrices(values, scales, *array.shape[-2:])
+        forms.append(_in_use.setdefault((key, element), narrow))
+        scales = self._constant(narrow.scales, weight.layer) if narrow.scales else None
+        return Matrices(self._constant(narrow.values, weight.layer), scales, *array.shape[-2:])
 
     def _constant(self, elements: ir.DenseElements, layer: ir.Value | None) -> Tensor:
         with ir.before(next(iter(self._body))):

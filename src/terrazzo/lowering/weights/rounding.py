@@ -1,7 +1,8 @@
 """Rounds a matrix of weights to a narrow type, with NumPy, a few rows at a time."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,8 @@ LEAST_F16_SCALE = 2.0**-21
 PEAKS = (-8.0, -8.6, -7.4, -6.8)
 
 
-class Rounded(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Rounded:
     """Matrices whose rows are padded to whole panels, and for integers to whole groups."""
 
     values: ir.DenseElements  # [..., rows, columns] of bf16, or [..., rows, groups, GROUP].

@@ -23,6 +23,7 @@ _VIEWS = (
 class Weight(NamedTuple):
     """The operand is `layers[layer]`, as in a loop over a model's stacked layers."""
 
+    source: ir.Value  # The constant or the argument.
     layers: Array
     layer: ir.Value | None = None  # With None, there is just one.
 
@@ -53,9 +54,9 @@ def weight_of(value: ir.Value, bound: Mapping[ir.Value, Array]) -> Weight | None
         return None
     constant = ir.constant_of(value)
     if isinstance(constant, ir.DenseElements) and constant.is_known and not constant.is_splat:
-        weight: Weight | None = Weight(constant.array[None])
+        weight: Weight | None = Weight(value, constant.array[None])
     else:
-        weight = Weight(bound[value][None]) if value in bound else None
+        weight = Weight(value, bound[value][None]) if value in bound else None
     while weight and views:
         weight = _through(views.pop(), weight)
     return weight
@@ -108,7 +109,8 @@ def _layer_of(view: hlo.DynamicSlice, weight: Weight) -> Weight | None:
         return weight
     if weight.layer or len(cut) > 1 or view.slice_sizes[cut[0]] != 1:
         return None
-    return Weight(np.swapaxes(weight.layers, 0, cut[0] + 1), view.start_indices[cut[0]])
+    layers = np.swapaxes(weight.layers, 0, cut[0] + 1)
+    return Weight(weight.source, layers, view.start_indices[cut[0]])
 
 
 def _transposed(layers: Array, order: Sequence[int]) -> Array:
