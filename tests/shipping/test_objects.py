@@ -98,6 +98,32 @@ def test_data_that_the_model_refuses_gives_edom(cc):
     assert subprocess.run(["./main"], timeout=60, check=False).returncode == errno.EDOM
 
 
+STEP = """func.func @main(%x: tensor<?xi32> {tf.aliasing_output = 0 : i32}, %at: tensor<i32>)
+    -> tensor<?xi32> {
+  %new = stablehlo.constant dense<9> : tensor<1xi32>
+  %y = stablehlo.dynamic_update_slice %x, %new, %at
+    : (tensor<?xi32>, tensor<1xi32>, tensor<i32>) -> tensor<?xi32>
+  return %y : tensor<?xi32>
+}"""
+STEPPING = """#include <stdio.h>
+#include "step.h"
+int main(void) {
+    int32_t x[] = {1, 2, 3}, y[3], first = 0, last = 2;
+    if (step_run(3, x, &first, y) || step_run(3, x, &last, x)) return 1;
+    printf("%d%d%d %d%d%d", x[0], x[1], x[2], y[0], y[1], y[2]);
+}
+"""
+
+
+def test_a_donated_argument_is_written_only_if_it_is_also_the_result(cc):
+    Path("step.mlir").write_text(STEP)
+    Path("main.c").write_text(STEPPING)
+    assert main(["compile", "step.mlir", "--emit=object", "-o", "step.o"]) == 0
+    assert "result0 may be argument0 itself" in Path("step.h").read_text()
+    cc("main.c", "step.o", "-lm", "-pthread")
+    assert subprocess.check_output("./a.out", timeout=60) == b"129 923"
+
+
 SIZED = """#include <stdio.h>
 #include <stdlib.h>
 #include "adding.h"

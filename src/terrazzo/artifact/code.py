@@ -68,6 +68,9 @@ class SizeRequirement:
 class Signature:
     """Arguments are never written. Each result is a buffer of its own, and is written whole.
 
+    The exception is a result that is `in_place`. When the code starts, that result's buffer must
+    hold its argument, which the code reads from there alone. So the two may be one buffer.
+
     Each argument has a name that no other argument has, and likewise each result.
     """
 
@@ -77,6 +80,8 @@ class Signature:
     checks: tuple[str, ...] = ()
     symbols: tuple[SizeSymbol, ...] = ()  # The measured ones are last, in the order of the plan.
     requirements: tuple[SizeRequirement, ...] = ()
+    donated: tuple[int, ...] = ()  # The positions of the arguments that a call uses up.
+    in_place: tuple[tuple[int, int], ...] = ()  # Some of those, each with the result it becomes.
 
     def __post_init__(self) -> None:
         for side, prefix in ("arguments", ARGUMENT), ("results", RESULT):

@@ -83,6 +83,22 @@ class SizeRules:
         self.capacities = [math.prod(map(self.upper_bound, shape)) for shape in self.outputs]
         self.most_elements = [*map(math.prod, self.arguments), *self.capacities]
         self.capacities_at: Evaluator = evaluator(self.capacities)
+        self._check_donations()
+
+    def _check_donations(self) -> None:
+        signature = self.signature
+        if any(position >= len(self.arguments) for position in signature.donated):
+            raise Error("an argument that is donated is not there")
+        unclaimed = set(range(len(signature.results)))
+        for argument, result in signature.in_place:
+            if (
+                argument not in signature.donated
+                or result not in unclaimed
+                or self.most_elements[argument] != self.capacities[result]
+                or signature.arguments[argument].dtype != signature.results[result].dtype
+            ):
+                raise Error(f"argument {argument} cannot become result {result} in place")
+            unclaimed.remove(result)
 
     # --- Formulas ---
 

@@ -16,6 +16,7 @@ from terrazzo.support import Error, plural
 from terrazzo.support.limits import MOST_TENSOR_BYTES
 from terrazzo.support.sequences import without
 from terrazzo.support.sizes import Size, Symbol, Symbolic, symbols_in
+from terrazzo.tiling.donation import donated_of, in_place_of, set_donated, set_in_place
 
 ENTRY = "main"
 # Once a pass has changed the types of the arguments and results, this attribute remembers them.
@@ -85,6 +86,8 @@ def keep_signature(old: func.Func, new: func.Func) -> None:
     arguments, results = names_of(old)
     new.attributes[SIGNATURE] = _declared_type(old)
     set_strings(new, CHECKS, _checks_of(old))
+    set_donated(new, donated_of(old, _declared_type(old)))
+    set_in_place(new, in_place_of(old))
     sizes.require(new, *sizes.requirements_of(old))
     for key, names, prefix in (
         (ARGUMENT_NAMES, arguments, ARGUMENT),
@@ -164,8 +167,10 @@ def signature_of(function: func.Func) -> Signature:
             SizeRequirement(as_formula(r.margin), r.message, tuple(map(as_formula, r.shown)))
             for r in sizes.requirements_of(function)
         ),
+        donated_of(function, type),
+        tuple(in_place_of(function).items()),
     )
-    if signature.symbols:
+    if signature.symbols or signature.in_place:
         try:
             SizeRules(signature)
         except Error as error:

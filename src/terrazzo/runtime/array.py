@@ -62,8 +62,26 @@ def _is_number(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biufcV" and not issubclass(dtype.type, np.void)
 
 
+class DonatedError(Error, RuntimeError):
+    """Code that was written for JAX expects the built-in class."""
+
+
+class _Donated:
+    """Stands in for the buffer of an array that has given its own away."""
+
+    def __get__(self, array: Array | None, _: type) -> Self:
+        if array is None:
+            return self
+        raise DonatedError(
+            f"this {type_of(array)} has been deleted, since it was donated to a call:"
+            " use that call's result, or donate a copy"
+        )
+
+
 class Array:
     """An immutable row-major array on a device. `np.asarray` and DLPack give its values."""
+
+    _buffer: Any = _Donated()
 
     def __init__(self, device: Home, layout: Layout, buffer: Buffer) -> None:
         self._device = device
@@ -81,6 +99,10 @@ class Array:
     @property
     def device(self) -> str:
         return self._device.name
+
+    def is_deleted(self) -> bool:
+        """Whether it has been donated to a call, and so has no values."""
+        return "_buffer" not in self.__dict__
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         values = self._layout.view(self._device.memory.read(self._buffer))
@@ -128,6 +150,8 @@ class Array:
         return np.asarray, (np.array(self),)
 
     def __repr__(self) -> str:
+        if self.is_deleted():
+            return f"Array(deleted, {type_of(self)}, device={self.device!r})"
         values = np.array2string(np.asarray(self), separator=", ", prefix="Array(", threshold=100)
         return f"Array({values}, {type_of(self)}, device={self.device!r})"
 

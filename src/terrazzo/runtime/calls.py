@@ -1,13 +1,13 @@
 """What a program keeps for each set of sizes that it is called at."""
 
 import operator
-from collections.abc import Callable, Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
 
 from terrazzo.artifact import ArrayType
 from terrazzo.artifact.sizes import CallSizes, Shape, SizeRules
 from terrazzo.runtime.array import Layout
-from terrazzo.runtime.memory import Memory, size_class
+from terrazzo.runtime.memory import Buffer, Memory, size_class
 from terrazzo.support import Error
 from terrazzo.support.limits import MOST_TENSOR_BYTES
 
@@ -78,7 +78,10 @@ class Calls:
             arguments[position] = Layout.of(ArrayType(expected, declared.dtype))
         rooms = list(map(self._room, range(len(self._outputs)), self.rules.capacities_at(sizes)))
         outputs = [] if self.rules.measured else output_layouts(sizes)
-        call = Call(sizes, arguments, outputs, rooms, self._bind(sizes))
+        run = self._bind(sizes)
+        if signature.checks:
+            run = partial(_run_and_check, run, signature.checks, self._memory)
+        call = Call(sizes, arguments, outputs, rooms, run)
         self._memory.spares.keep_for(call, [room for _, room in rooms])
         return call
 
@@ -90,6 +93,22 @@ class Calls:
                 f" but the limit is {MOST_TENSOR_BYTES:,}"
             )
         return size, size if isinstance(self.rules.capacities[position], int) else size_class(size)
+
+
+def _run_and_check(
+    run: Run,
+    checks: Sequence[str],
+    memory: Memory,
+    arguments: list[Buffer],
+    outputs: list[Buffer],
+    **options: CallSizes,
+) -> None:
+    """Fails if the flag of a check is set. Otherwise it leaves only the results in `outputs`."""
+    run(arguments, outputs, **options)
+    for message, flag in zip(checks, outputs[-len(checks) :], strict=True):
+        if memory.read(flag)[0]:
+            raise Error(message)
+    del outputs[-len(checks) :]
 
 
 def output_layouts(sizes: CallSizes) -> list[Layout]:

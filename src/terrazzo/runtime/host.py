@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from terrazzo.artifact import ALIGNMENT
 from terrazzo.runtime.machine import usable_bytes
-from terrazzo.runtime.memory import Buffer, Bytes, Mapping, Memory
+from terrazzo.runtime.memory import Borrowed, Buffer, Bytes, Mapping, Memory
 from terrazzo.support import Error
 from terrazzo.support.forking import after_fork
 
@@ -47,7 +47,7 @@ class HostMemory(Memory):
         return Buffer(block, (ctypes.addressof(block) + ALIGNMENT - 1) & -ALIGNMENT, size)
 
     def borrow(self, array: NDArray[Any]) -> Buffer:
-        return Buffer(array, _word_at(id(array) + _DATA_FIELD).value, array.nbytes)
+        return Borrowed(array, _word_at(id(array) + _DATA_FIELD).value, array.nbytes)
 
     def write(self, buffer: Buffer, data: Bytes) -> None:
         np.asarray(Mapping(buffer.address, buffer.size, buffer, writable=True))[:] = data

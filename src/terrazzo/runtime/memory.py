@@ -51,6 +51,12 @@ class Buffer:
         self.size = size
 
 
+class Borrowed(Buffer):
+    """Someone else's bytes, which are never written."""
+
+    __slots__ = ()
+
+
 class Spares:
     """Released blocks of the sizes that someone will ask for again, up to a limit.
 

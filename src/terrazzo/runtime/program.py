@@ -14,6 +14,7 @@ from terrazzo.artifact.file import parts_of
 from terrazzo.artifact.sizes import SizeRules
 from terrazzo.runtime.array import Array, Home, Layout, as_numbers, row_major, type_of
 from terrazzo.runtime.calls import Bind, Call, Calls, WrongRank, output_layouts
+from terrazzo.runtime.donation import Donation
 from terrazzo.runtime.memory import SPARE_OVERHEAD, Buffer
 from terrazzo.support import Error, listed, plural
 from terrazzo.support.diagnostics import out_of_memory
@@ -35,6 +36,7 @@ class Program:
         calls = Calls(rules, device.memory, bind)
         self._symbolic, self._call_at = calls.positions, calls.remembering()
         self._measures = bool(rules.measured)
+        self._donation = Donation(signature, device.memory) if signature.donated else None
         self._only_call = None if signature.symbols or signature.requirements else calls.at()
 
     @property
@@ -46,12 +48,8 @@ class Program:
             arrays = self._in_order(arrays, by_name)
         call = self._only_call or self._call_for(arrays, by_name)
         if self._measures:
-            outputs = self._launch_measuring(call, arrays, by_name)
-        else:
-            outputs = tuple(
-                map(self._make_array, call.outputs, self._launch(arrays, by_name, call))
-            )
-        return self._checked(outputs) if self.signature.checks else outputs
+            return self._launch_measuring(call, arrays, by_name)
+        return tuple(map(self._make_array, call.outputs, self._launch(arrays, by_name, call)))
 
     def _call_for(self, arrays: Sequence[Any], keywords: Container[str]) -> Call:
         """Looks the shapes up as they are. Only if that fails does it ask what the values are."""
@@ -103,14 +101,6 @@ class Program:
             raise Error(f"the call lacks {plural(len(missing), 'argument')}: {listed(missing)}")
         return *arrays, *[by_name[argument.name] for argument in rest]
 
-    def _checked(self, outputs: tuple[Array, ...]) -> tuple[Array, ...]:
-        """The results, unless the flag of a check is set."""
-        count = len(self.signature.results)
-        for message, has_failed in zip(self.signature.checks, outputs[count:], strict=True):
-            if has_failed:
-                raise Error(message)
-        return outputs[:count]
-
     def _launch(
         self, arrays: Sequence[object], keywords: Container[str] = (), call: Call | None = None
     ) -> list[Buffer]:
@@ -133,6 +123,8 @@ class Program:
                     arguments.append(memory.borrow(row_major(array)))
                 else:
                     arguments.append(self._bring(len(arguments), layout, array, keywords))
+            if self._donation:
+                return self._donation.run(arrays, arguments, call.rooms, call.run)
             for size, room in call.rooms:
                 results.append(memory.allocate(size, room))
             call.run(arguments, results)

@@ -3,6 +3,7 @@
 An update, a loop, a branch and a return each take over the buffer of an operand. That is safe where
 the block owns the operand, and nothing reads it afterwards. A block owns what it makes and what its
 loop carries. The blocks of a branch also own what the block around them owns and needs no longer.
+A function owns its donated arguments, if they end as its results.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from functools import partial
 from terrazzo import ir
 from terrazzo.dialects import func, scf, tile
 from terrazzo.tiling.buffers import taken_over
+from terrazzo.tiling.donation import donated_of, set_in_place
 from terrazzo.tiling.outlining import Kernels, fit_to_grid
 
 _REASON = "a copy: the buffer is still needed"
@@ -28,7 +30,9 @@ def insert_copies(module: ir.Operation) -> None:
 
     for op in list(module.regions[0].block):
         for block in op.region.blocks if isinstance(op, func.Func) else ():
-            _Copier(block, (), launch, tables).run()
+            donated = donated_of(op, op.function_type) if block is op.body else ()
+            donors = [block.arguments[n] for n in donated if block.arguments[n].shaped.size]
+            set_in_place(op, _Copier(block, donors, launch, tables).run_function(donors))
         if isinstance(op, tile.Kernel) and op.has_loops:
             _Copier(op.body, op.body.arguments, partial(_on_grid, op.grid), tables).run()
 
@@ -75,6 +79,29 @@ class _Copier:
                 self.visit_loop(op)
             elif isinstance(op, scf.If | tile.Branch):
                 self._visit_branch(op)
+
+    def run_function(self, donors: Collection[ir.Value]) -> dict[int, int]:
+        """Returns the position of each donor that becomes a result, with that of the result.
+
+        Any other donor has no buffer that may be written, so a copy of it is changed instead.
+        """
+        self.run()
+        results = {origin: position for position, origin in enumerate(self._yielded_origins())}
+        for donor in donors:
+            if donor not in results and any(self._takes(user, donor) for user in donor.users):
+                self._copy_at_start(donor)
+        return {donor.index: results[donor] for donor in donors if donor in results}
+
+    def _takes(self, op: ir.Operation, value: ir.Value) -> bool:
+        return any(op.operands[position] is value for position in taken_over(op, self._tables))
+
+    def _copy_at_start(self, argument: ir.Value) -> None:
+        users = list(argument.users)
+        with ir.before(next(iter(self._block))):
+            stage = tile.Map.copy_of(argument)
+            for user in users:
+                user.replace_operand(argument, stage.outputs[0])
+            self._place(stage)
 
     def _visit(self, block: ir.Block, given: Collection[ir.Value]) -> _Copier:
         copier = _Copier(block, given, self._place, self._tables)

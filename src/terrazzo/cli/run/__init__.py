@@ -107,7 +107,15 @@ def _compile(name: str, source: ir.Operation | Source, device: str) -> Program:
 
 def _bench(program: Program, arrays: Arrays) -> None:
     resident = [to_device(array, program.device) for array in arrays]
-    times = time_calls(lambda: program(*resident))
+
+    def call() -> object:
+        """A donated argument is a second handle on its array, which so serves every call."""
+        given = resident.copy()
+        for position in program.signature.donated:
+            given[position] = to_device(given[position], program.device)
+        return program(*given)
+
+    times = time_calls(call)
     best, median = (f"{1e3 * pick(times):.3f} ms" for pick in (min, statistics.median))
     print(f"run time: {best} at best, {median} median, of {plural(len(times), 'call')}")
 

@@ -46,7 +46,7 @@ int {name}_call(const void *const *arguments, void *const *results);
 #endif
 
 {shape_functions}/* Fills the results, which must overlap no other array. All arrays are row-major.
- * Returns 0, or else a value of errno, with the results untouched:
+{in_place_comment} * Returns 0, or else a value of errno, with the results untouched:
  *   ENOTSUP  This processor, or its operating system, lacks a feature that the code needs.
  *   EINVAL   TERRAZZO_THREADS is not a positive whole number.
  *   ENOMEM   There is no memory for the workspace.
@@ -63,6 +63,9 @@ _CHECKS_COMMENT = """\
  * It returns EDOM if the model refuses its data, and the results then mean nothing.
  * {name}_call leaves that to you: its table of results {goes_on} with the addresses of
  * {count} bool, of which it sets one or more for such data.
+"""
+_IN_PLACE_COMMENT = """\
+ * But result{1} may be argument{0} itself, which is then updated in place, with no copy.
 """
 _SIZES_COMMENT = """\
  *   ERANGE   A size is outside its range, or the model does not allow these sizes together.
@@ -124,6 +127,7 @@ def header_of(signature: Signature, target: Target, name: str) -> str:
         + _MEASURED_COMMENT * bool(measured),
         size_declarations="".join(_AXES.format(name=name, exact=exact) for exact in exactness),
         shape_functions="".join(_shape_function(signature, name, exact) for exact in exactness),
+        in_place_comment="".join(_IN_PLACE_COMMENT.format(*pair) for pair in signature.in_place),
         sizes_comment=_SIZES_COMMENT * bool(signature.symbols)
         + _MEASURES_COMMENT.format(name=name) * bool(measured),
         checks_comment=_CHECKS_COMMENT.format(name=name, count=len(flags), goes_on=goes_on)

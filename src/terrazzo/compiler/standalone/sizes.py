@@ -1,6 +1,6 @@
 """LLVM IR for what a call from C needs to know of its sizes, and for checking them.
 
-Each function takes the symbols' values and a table to fill, and returns 0 or a value of errno.
+A function that checks takes the symbols' values and a table to fill, and returns 0 or an errno.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,10 +19,10 @@ _MOST_BYTES = 2**60
 
 
 def size_functions(translation: Translation) -> str:
-    """`@memory_needs` of standalone.ll, and the functions that give the axes of the results."""
+    """The functions that standalone.ll needs, and those that give the axes of the results."""
     rules = translation.host.rules
     axes = [size for shape in rules.outputs for size in shape]
-    functions = [_memory_needs(translation)]
+    functions = [_memory_needs(translation), _fill_results(rules)]
     if rules.symbols:
         functions.append(_axes("axes", rules, map(rules.upper_bound, axes), measures=0))
     if rules.measured:
@@ -85,14 +85,34 @@ def _axes(name: str, rules: SizeRules, axes: Iterable[Size], measures: int) -> s
 
 
 def _memory_needs(translation: Translation) -> str:
-    """The bytes of the workspace and of a scratch area. The sizes are the last of the arguments."""
+    """The bytes of the workspace and of a scratch area."""
     host, out = translation.host, _Checker(translation.host.rules, 0)
     launches = (1, translation.scratch_bytes), *translation.scratch_sizes
     needs = [_largest(out, [(1, host.workspace_bytes)]), _largest(out, launches)]
-    if host.rules.symbols:
-        slot = f"getelementptr ptr, ptr %arguments, i64 {len(host.rules.arguments)}"
-        out.lines[1:1] = f"  %slot = {slot}", "  %sizes = load ptr, ptr %slot"
+    _find_sizes(out, host.rules)
     return out.finish("memory_needs", needs, parameter="%arguments")
+
+
+def _fill_results(rules: SizeRules) -> str:
+    out = SizeWriter({n: each for n, each in rules.symbols.items() if each not in rules.measured})
+    for argument, result in rules.signature.in_place:
+        source = out.compute(f"load ptr, ptr {out.slot('%arguments', argument)}")
+        target = out.compute(f"load ptr, ptr {out.slot('%results', result)}")
+        unit = dtype_named(rules.signature.arguments[argument].dtype).itemsize
+        size = out.value(rules.most_elements[argument] * unit)
+        is_there = out.compute(f"icmp eq ptr {source}, {target}")
+        count = out.compute(f"select i1 {is_there}, i64 0, i64 {size}")
+        out.do(f"call void @llvm.memcpy(ptr {target}, ptr {source}, i64 {count}, i1 0)")
+    out.do("ret void")
+    _find_sizes(out, rules)
+    return out.text("define void @fill_results(ptr %arguments, ptr %results)")
+
+
+def _find_sizes(out: SizeWriter, rules: SizeRules) -> None:
+    """Defines `%sizes` at the start of a function. They are the last of its `%arguments`."""
+    if rules.symbols:
+        slot = f"getelementptr ptr, ptr %arguments, i64 {len(rules.arguments)}"
+        out.lines[1:1] = f"  %slot = {slot}", "  %sizes = load ptr, ptr %slot"
 
 
 def _largest(out: _Checker, launches: Iterable[tuple[Size, Size]]) -> str:

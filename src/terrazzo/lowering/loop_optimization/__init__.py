@@ -5,7 +5,7 @@ stages, where it is known what is stored and in what order it is read.
 """
 
 from terrazzo import ir
-from terrazzo.dialects import func, scf
+from terrazzo.dialects import func, scf, sizes
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.entry import check_types
 from terrazzo.lowering.loop_optimization.branches import select_sliced_results
@@ -13,7 +13,7 @@ from terrazzo.lowering.loop_optimization.hoisting import hoist_invariants, hoist
 from terrazzo.lowering.loop_optimization.in_place import peel_for_zeros, update_in_place
 from terrazzo.lowering.loop_optimization.liveness import drop_dead_values, forward_equal_choices
 from terrazzo.lowering.loop_optimization.masking import mask_sliced_updates
-from terrazzo.lowering.loop_optimization.narrowing import narrow_stages
+from terrazzo.lowering.loop_optimization.narrowing import blocks_of, narrow_stages
 from terrazzo.lowering.loop_optimization.ordering import read_before_updates
 from terrazzo.lowering.loop_optimization.round_trips import (
     flatten_nested_updates,
@@ -22,6 +22,7 @@ from terrazzo.lowering.loop_optimization.round_trips import (
 from terrazzo.lowering.loop_optimization.windows import fits_windows
 from terrazzo.passes.canonicalize import canonicalize
 from terrazzo.passes.cse import cse
+from terrazzo.tiling.donation import offered_of
 from terrazzo.tiling.outlining import host_blocks
 from terrazzo.tiling.spaces import simplify_spaces
 
@@ -64,10 +65,17 @@ def _make_changes_sparse(function: func.Func) -> None:
 
 
 def optimize_loop_stages(module: ir.Operation) -> None:
-    """In each loop, computes only the elements that are read, and reads them before any update."""
-    functions = (op for op in ir.analysis.children(module) if isinstance(op, func.Func))
+    """In each loop, computes only the elements that are read, and reads them before any update.
+
+    The state of a function with donated arguments is read before its updates too.
+    """
+    functions = [op for op in ir.analysis.children(module) if isinstance(op, func.Func)]
     blocks = [block for function in functions for block in host_blocks(function)]
     for loop in reversed([op for block in blocks for op in block if isinstance(op, scf.While)]):
-        if narrow_stages(loop) | read_before_updates(loop):
+        if narrow_stages(loop) | read_before_updates(blocks_of(loop)):
             simplify_spaces(loop)
         hoist_stages(loop)
+    for function in filter(offered_of, functions):
+        # Nothing may move above the measure of its size.
+        if not function.find(sizes.Measure) and read_before_updates(blocks_of(function)):
+            simplify_spaces(function)

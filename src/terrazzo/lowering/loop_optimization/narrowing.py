@@ -82,9 +82,9 @@ class Footprint:
         return source
 
 
-def blocks_of(loop: scf.While) -> list[ir.Block]:
-    """Its own blocks and those of its branches, without those of inner loops."""
-    blocks = [loop.before, loop.after]
+def blocks_of(holder: ir.Operation) -> list[ir.Block]:
+    """The blocks of a loop or a function and of its branches, without those of inner loops."""
+    blocks = [block for region in holder.regions for block in region.blocks]
     for block in blocks:
         branches = (op for op in block if isinstance(op, scf.If))
         blocks += (inner for op in branches for region in op.regions for inner in region.blocks)

@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from terrazzo import ir
 from terrazzo.dialects import scf, tile
 from terrazzo.lowering.loop_optimization.control import inputs_of
-from terrazzo.lowering.loop_optimization.narrowing import Footprint, blocks_of
+from terrazzo.lowering.loop_optimization.narrowing import Footprint
 from terrazzo.lowering.loop_optimization.reads import is_large, is_little_of
 from terrazzo.support.sizes import typical
 from terrazzo.tiling import tuning
 
 
-def read_before_updates(loop: scf.While) -> bool:
+def read_before_updates(blocks: Iterable[ir.Block]) -> bool:
     """Moves each late reader up, or else copies the little that it reads. Returns if any."""
     changed = False
-    for block in blocks_of(loop):
+    for block in blocks:
         times: dict[ir.Operation, int] = {}
         for op in list(block)[:-1]:
             for tensor in filter(is_large, dict.fromkeys(_taken_by(op))):

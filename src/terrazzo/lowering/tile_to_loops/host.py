@@ -9,6 +9,7 @@ from terrazzo.lowering.tile_to_loops.buffers import buffer_type
 from terrazzo.lowering.tile_to_loops.kernels import Launchable, lower_clearing, lower_kernel
 from terrazzo.lowering.tile_to_loops.memory import MemoryPlan
 from terrazzo.support.sizes import Size, Symbolic, greatest, indicator, least
+from terrazzo.tiling.donation import in_place_of
 from terrazzo.tiling.families import family_of
 from terrazzo.tiling.trip_counts import TRIP_COUNT
 
@@ -75,6 +76,8 @@ class _HostBuilder:
         self._body = ir.Block([*types, buffer_type(tile.flat_tensor(plan.workspace_bytes, ir.i8))])
         self._results = self._body.arguments[len(signature.inputs) : -1]
         self._buffers = dict(zip(old.body.arguments, self._body.arguments, strict=False))
+        for argument, result in in_place_of(old).items():
+            self._buffers[old.body.arguments[argument]] = self._results[result]
         self._views: dict[tuple[Size, Size, ir.Type], ir.Value] = {}
         self._numbers: dict[Size, ir.Value] = {}
         self._globals: dict[ir.Attribute, ir.Value] = {}

@@ -40,7 +40,7 @@ class MemoryPlan:
             if isinstance(op, tile.Launch)
         }
         for position, value in enumerate(function.body.terminator.operands):
-            if value.shaped.size:
+            if value.shaped.size and value in lifetimes:  # Or else it is a donated argument.
                 self.allocation_of(value).result = position
         temporary = [each for each in self._tensors.values() if each.result is None]
         temporary += (frame for each in self.frames.values() for frame in each)

@@ -1,9 +1,11 @@
 ; Calling a program from C. This file is compiled together with pool.ll and the program itself.
-; Whoever does so defines @constants and @memory_needs, and renames the exports.
+; Whoever does so defines @constants, @memory_needs and @fill_results, and renames the exports.
 
 declare i32 @terrazzo_main(ptr, ptr, ptr, ptr)
 ; Checks the call's sizes, and gives the bytes of the workspace and of a scratch area, or an errno.
 declare i32 @memory_needs(ptr, ptr)
+; Copies each argument that is updated in place to its result, unless it is there already.
+declare void @fill_results(ptr, ptr)
 declare i32 @pthread_once(ptr, ptr)
 declare i32 @pthread_atfork(ptr, ptr, ptr)
 declare i32 @sched_getaffinity(i32, i64, ptr)
@@ -57,6 +59,7 @@ run:
   %scratch = getelementptr i8, ptr %workspace, i64 %workspace_bytes
   call void @fill_context(
       ptr %context, ptr @constants, ptr %scratch, ptr @never_stop, i64 %stride, i64 %threads)
+  call void @fill_results(ptr %arguments, ptr %results)
   %status = call i32 @terrazzo_main(ptr %context, ptr %arguments, ptr %results, ptr %workspace)
   %surplus = atomicrmw xchg ptr @spare, ptr %memory acq_rel
   call void @free(ptr %surplus)
