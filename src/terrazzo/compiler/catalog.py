@@ -27,6 +27,7 @@ PASSES = {
     "expand-math": "terrazzo.lowering.expand_math:expand_math",
     "form-kernels": "terrazzo.tiling.outlining:form_kernels",
     "fuse-attention": "terrazzo.tiling.attention:fuse_attention",
+    "pack-products": "terrazzo.tiling.packing:pack_products",
     "fuse-loops": "terrazzo.tiling.loops:fuse_loops",
     "infer-sizes": "terrazzo.lowering.infer_sizes:infer_sizes",
     "inline": "terrazzo.passes.inline:inline",

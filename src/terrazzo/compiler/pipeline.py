@@ -32,6 +32,7 @@ LEVELS = {
         "optimize-loop-stages",
         "fuse-attention",
         "merge-reductions",
+        "pack-products",
         "fuse-loops",
         "choose-layouts",
         "split-reductions",

@@ -5,9 +5,12 @@ import math
 from terrazzo import ir
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.structure import Contraction, access_strides, contraction_of
+from terrazzo.support.index import Index, variable
 from terrazzo.support.sizes import Size, typical
 from terrazzo.tiling import tuning
 
+# How many neighbouring columns of a packed constant lie together: the widest vector.
+PANEL = 16
 # For each load of a stage's body, its stride along each axis; None where that varies.
 LoadStrides = list[list[Size | None]]
 
@@ -26,8 +29,32 @@ def _is_thin(stage: tile.Stage, contraction: Contraction) -> bool:
     return isinstance(load, tile.Load) and access_strides(stage)[load][-1] == 1
 
 
+def is_in_panels(index: Index, axis: int) -> bool:
+    """Whether it is consecutive along an axis within each panel of that."""
+    name = tile.dimension(axis)
+    if index.stride(name) is not None:
+        return False
+    point = variable("panel") * PANEL + variable("lane", PANEL)
+    return (
+        index.substitute(lambda v: point if v.name == name else Index(0, {v: 1})).stride("lane")
+        == 1
+    )
+
+
+def reads_panels(stage: tile.Stage) -> bool:
+    """Whether it is a sum that reads a constant which `pack-products` has laid out."""
+    loads = stage.loads if stage.over and stage.shape else ()
+    return any(is_in_panels(load.map.expression, len(stage.shape) - 1) for load in loads)
+
+
 def load_strides(stage: tile.Stage) -> LoadStrides:
-    return [row for access, row in access_strides(stage).items() if isinstance(access, tile.Load)]
+    """A panel counts as consecutive, since a vector stays within one."""
+    rows = {op: row for op, row in access_strides(stage).items() if isinstance(op, tile.Load)}
+    last = len(stage.shape) - 1
+    for load, row in rows.items() if stage.over and stage.shape else ():
+        if row[last] is None and not load.symbols and is_in_panels(load.map.expression, last):
+            row[last] = 1
+    return list(rows.values())
 
 
 def code_length(stage: tile.Stage) -> int:

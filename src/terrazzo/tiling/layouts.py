@@ -13,7 +13,7 @@ from terrazzo.support.index import Index, flatten, unflatten
 from terrazzo.support.numbers import round_up
 from terrazzo.support.sizes import typical
 from terrazzo.tiling import tuning
-from terrazzo.tiling.costs import matmul_of
+from terrazzo.tiling.costs import matmul_of, reads_panels
 from terrazzo.tiling.families import Family, family_of
 from terrazzo.tiling.spaces import free_stages, simplify_spaces
 from terrazzo.tiling.specimens import specimen
@@ -63,12 +63,12 @@ def _read_from_copy(stage: tile.Stage, load: tile.Load, axes: list[int]) -> None
 
 
 def _transpose_result(stage: tile.Reduce, family: Family) -> bool:
-    if stage.pin is not None or len(stage.shape) < 2:
+    if stage.pin is not None or len(stage.shape) < 2 or stage.weight > 1 or reads_panels(stage):
         return False
     with specimen(stage):
         axis = _best_lane(stage, family.lanes)
     if is_moved := axis != len(stage.shape) - 1:
-        _move_last(stage, axis)
+        move_last(stage, axis)
     return is_moved
 
 
@@ -116,7 +116,8 @@ def _packing_cost(along_lanes: int | None, along_sum: int | None) -> int:
     )
 
 
-def _move_last(stage: tile.Reduce, axis: int) -> None:
+def move_last(stage: tile.Reduce, axis: int) -> None:
+    """Makes an axis the last of a reduction's results, and has their readers follow."""
     old = stage.shape
     shape = (*old[:axis], *old[axis + 1 :], old[axis])
     point = tile.dimensions(shape + stage.over)

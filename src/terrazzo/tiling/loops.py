@@ -52,7 +52,8 @@ def _can_move(loop: scf.While) -> bool:
     ):
         return False
     # Nothing splits a reduction once it is in a kernel.
-    if any(s.pin is not None or most(math.prod(s.over)) > tuning.LONGEST_CHAIN for s in stages):
+    long = [stage for stage in stages if most(math.prod(stage.over)) > tuning.LONGEST_CHAIN]
+    if any(stage.pin is not None for stage in stages) or (long and long != [_vote_of(loop)]):
         return False
     return sum(map(compile_cost, stages)) <= tuning.MOST_OPS
 

@@ -11,7 +11,7 @@ from terrazzo.rewrite import RuleSet, m, rewrite_greedily
 from terrazzo.support.index import Index, Variable, flatten, unflatten
 from terrazzo.support.sizes import common_factor, divides, typical
 from terrazzo.tiling import tuning
-from terrazzo.tiling.costs import matmul_of
+from terrazzo.tiling.costs import matmul_of, reads_panels
 from terrazzo.tiling.reshapes import Shape, derive_reshape_tile, reshaped_tile
 
 RULES = RuleSet()
@@ -75,6 +75,8 @@ def split_dimension(root: tile.Stage) -> ir.Operation | None:
         return None
     indices = root.indices().values()
     for axis, extents in splits(indices, len(root.extents)):
+        if axis == len(root.shape) - 1 and reads_panels(root):
+            continue  # A block spans several panels.
         space = _replaced(root, axis, axis + 1, extents)
         point = _old_point(root, *space)
         left = sum(len(access.index_at(point).divisions) for access in root.accesses)

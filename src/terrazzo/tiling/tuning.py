@@ -115,6 +115,18 @@ LONGEST_SIDE = 1024
 # Workers never start and end together, and lose so much of a tile's time by it.
 IMBALANCE = 0.2
 
+# --- Packing ---
+
+# A product of fewer points is left as it is.
+LEAST_PACKED_WORK = 1 << 10
+# Panels shorter than this would be read no faster than rows.
+LEAST_PANEL_DEPTH = 16
+# A sum over a group of at most so many weights is written out in the sum over the groups.
+LONGEST_GROUP = 64
+# The rows and vectors of a block of such sums, with few registers and with many. Each vector of
+# columns keeps a group's words in registers.
+SCALED_BLOCKS = (4, 1), (6, 2)
+
 # --- Symbolic sizes ---
 
 # A contraction has a variant for each class of its rows and columns: at most so many, as a rule so.

@@ -23,6 +23,7 @@ from terrazzo.dialects.tile.control import (
     nested_ops,
     stages_in,
 )
+from terrazzo.dialects.tile.dots import Dot
 from terrazzo.dialects.tile.kernels import (
     Flag,
     Kernel,
@@ -37,6 +38,7 @@ __all__ = [
     "Access",
     "Branch",
     "Control",
+    "Dot",
     "Flag",
     "IndexValue",
     "Kernel",

@@ -77,8 +77,10 @@ def _kind_faults(stage: Stage, schedule: Schedule) -> Iterator[str]:
             if given.get("rows", 1) > 1 and not contraction_of(stage):
                 yield "a contraction, to have several rows"
         case schedules.RegisterBlock() | schedules.Packed() | schedules.SharedSlabs():
-            if not contraction_of(stage):
+            if not (contraction := contraction_of(stage)):
                 yield "a contraction"
+            elif not contraction.has_factors and not isinstance(schedule, schedules.RegisterBlock):
+                yield "a contraction of two factors"
 
 
 def _size_faults(stage: Stage, schedule: Schedule, extents: Sequence[Size]) -> Iterator[str]:

@@ -36,6 +36,8 @@ class Stage(Op, traits=(Trait.PURE,)):
     # The tile of `shape` that the user asks for, if any.
     pin = Attr(kinds.I64_ARRAY, default=None)
     schedule = Attr(SCHEDULE, default=None)
+    # How many products a point stands for, where it has dot products. It guides only the tiles.
+    weight = Attr(kinds.I64, default=1)
     outputs = Results(FLAT_TENSOR)
     body = Body()
 
@@ -49,7 +51,7 @@ class Stage(Op, traits=(Trait.PURE,)):
 
     @property
     def work(self) -> Size:
-        return math.prod(self.extents)
+        return math.prod(self.extents, start=self.weight)
 
     @property
     def elements(self) -> tuple[ir.Type, ...]:
@@ -95,6 +97,8 @@ class Stage(Op, traits=(Trait.PURE,)):
     def verify(self) -> None:
         if not self.outputs or any(is_below(extent, 1) for extent in self.extents):
             raise self.error("needs a result, and extents that are positive")
+        if self.weight < 1:
+            raise self.error("needs a weight that is positive")
         if self.pin is not None and (
             len(self.pin) != len(self.shape) or min(self.pin, default=1) < 1
         ):

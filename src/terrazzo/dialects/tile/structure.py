@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.dialects import arith
-from terrazzo.dialects.tile.accesses import Access, dimension
+from terrazzo.dialects.tile.accesses import Access, Load, dimension
+from terrazzo.dialects.tile.dots import Dot
 from terrazzo.dialects.tile.stages import Reduce, Stage
 
 Dependences = dict[ir.Value | ir.Operation, frozenset[int]]
@@ -102,6 +103,9 @@ def factors_of(stage: Stage) -> tuple[ir.Value, ir.Value] | None:
         return None
     if (monoids[0].kind, type(product)) in ((arith.AddF, arith.MulF), (arith.AddI, arith.MulI)):
         return product.operands[0], product.operands[1]
+    if isinstance(product, Dot) and monoids[0].kind in (arith.AddF, arith.AddI):
+        zero = ir.number_attr(0, product.total.type)
+        return (product.first, product.second) if ir.constant_of(product.total) is zero else None
     return None
 
 
@@ -114,6 +118,11 @@ class Contraction(NamedTuple):
     columns: frozenset[int]  # And only `right`. The last dimension of the result is one of these.
 
     @property
+    def has_factors(self) -> bool:
+        """If not, its terms are scaled dot products, and both sides are the whole term."""
+        return self.left is not self.right
+
+    @property
     def row(self) -> int:
         return max(self.rows)
 
@@ -122,7 +131,23 @@ class Contraction(NamedTuple):
         return max(self.columns)
 
 
+def _scaled_contraction(stage: Stage) -> Contraction | None:
+    """A sum of any term in which each load serves a whole row, or a whole column."""
+    term = stage.body.terminator.operands[0]
+    if not stage.over or len(monoids_of(stage)) != 1 or isinstance(term.op, Dot):
+        return None
+    varying, last = dependences(stage), len(stage.shape) - 1
+    loads = [varying[op] for op in stage.body if isinstance(op, Load)]
+    left, right = (
+        frozenset(axis for axes in loads if (last in axes) == side for axis in axes if axis <= last)
+        for side in (False, True)
+    )
+    return Contraction(term, term, left - right, right - left) if left - right and right else None
+
+
 def contraction_of(stage: Stage) -> Contraction | None:
+    if stage.weight > 1 and (scaled := _scaled_contraction(stage)):
+        return scaled
     factors = factors_of(stage)
     if factors is None or not stage.over:
         return None

@@ -2,7 +2,8 @@
 
 A tensor is fused into its reader when that computes no element twice: it has one reader, which
 comes by one path of index maps, and visits each element at most once. Views cost nothing, so they
-are fused into any number of readers, and so is the subtraction that centres a tensor.
+are fused into any number of readers, and so are the subtraction that centres a tensor and the
+dequantization of a weight.
 
 Elementwise stages that share a tensor become one stage with several results, where they can. If
 that tensor were stored instead, so in turn would be all that it shares with them: every step of a
@@ -17,6 +18,7 @@ from typing import NamedTuple
 from terrazzo import ir
 from terrazzo.dialects import sizes
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.lowering.stablehlo_to_tile.dequantization import is_dequantization
 from terrazzo.support.sizes import at_most, most, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.propagation import BOUNDARY, tile_of
@@ -123,7 +125,7 @@ class _Planner:
             for stage in stages:
                 stage.may_merge = False  # That would undo the split.
             return False
-        if _is_view(op):
+        if _is_view(op) or (repeats and is_dequantization(op)):
             return True
         if repeats:
             return False

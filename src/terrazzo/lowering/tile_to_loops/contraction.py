@@ -8,7 +8,7 @@ from terrazzo.dialects.tile.schedules import Packed, RegisterBlock
 from terrazzo.dialects.tile.structure import Contraction
 from terrazzo.lowering.tile_to_loops.panels import Panels, Strips
 from terrazzo.lowering.tile_to_loops.points import Point, StageCode
-from terrazzo.lowering.tile_to_loops.reductions import multiply_add, serial_points
+from terrazzo.lowering.tile_to_loops.reductions import accumulate, multiply_add, serial_points
 from terrazzo.lowering.tile_to_loops.slabs import Slabs
 
 
@@ -18,9 +18,13 @@ def lower_register_block(
     for points, _ in code.blocks():
         totals = code.initial(stage) * len(points)
         for step in serial_points(code, totals, schedule.unroll):
+            if not contraction.has_factors:
+                for point, share in code.shares(points):
+                    totals[share] = accumulate(code, stage, totals[share], point.then(step))
+                continue
             columns = [point.then(step) for point in points[: code.block.vectors]]
             right = [code.evaluate([contraction.right], point)[0] for point in columns]
-            _add_products(code, _left(code, contraction, points, step), right, totals)
+            _add_products(code, contraction, _left(code, contraction, points, step), right, totals)
         for point, total in zip(points, totals, strict=True):
             code.store([total], point)
 
@@ -38,7 +42,7 @@ def lower_packed(
         left = (
             strips.column(strip, at) if strips else _left(code, contraction, step.points, step.at)
         )
-        _add_products(code, left, panels.row([panel, *at]), step.totals)
+        _add_products(code, contraction, left, panels.row([panel, *at]), step.totals)
 
 
 def _left(
@@ -49,9 +53,14 @@ def _left(
 
 
 def _add_products(
-    code: StageCode, left: Iterator[ir.Value], right: list[ir.Value], totals: list[ir.Value]
+    code: StageCode,
+    contraction: Contraction,
+    left: Iterator[ir.Value],
+    right: list[ir.Value],
+    totals: list[ir.Value],
 ) -> None:
     """Each element of `left` is read just before its row, so that one register serves them all."""
     for row, factor in enumerate(left):
         for position, other in enumerate(right, row * len(right)):
-            totals[position] = multiply_add(code.nest, factor, other, totals[position])
+            factors = {contraction.left: factor, contraction.right: other}
+            totals[position] = multiply_add(code, factors, totals[position])

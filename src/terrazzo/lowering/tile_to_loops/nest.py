@@ -29,6 +29,7 @@ from terrazzo.support.sizes import (
     most,
     of_atom,
 )
+from terrazzo.tiling.costs import PANEL
 
 # The variable that counts the lanes of a vector. Every other is named by its SSA value.
 LANE = "lane"
@@ -205,7 +206,9 @@ class Nest:
         """
         if isinstance(extent, Symbolic) or isinstance(step, Symbolic):
             return count * step
-        return self.clamped(count * step, extent - step + 1)
+        # It stays a multiple of the vectors, which then never straddle two panels.
+        unit = math.gcd(step, extent - step, PANEL) if extent % step else 1
+        return self.clamped(count * (step // unit), (extent - step) // unit + 1) * unit
 
     def piece(self, count: Index, step: Size, extent: Size) -> tuple[Index, Size]:
         """Where a step begins, and how long it is. One that would pass the end is short."""

@@ -29,7 +29,7 @@ class Panels:
             self.width = min(self.width, code.shape[-1])
         self.depth = slab_depth(code.stage.over, schedule.depth)
         self._shape = (self.count, *self.depth, code.block.width)
-        self._packed = code.place.memory.staging(math.prod(self._shape), code.stage.elements[0])
+        self._packed = code.place.memory.staging(math.prod(self._shape), contraction.right.type)
         strides = access_strides(code.stage)
         self._strides = {op: strides[op] for op in code.accesses_behind(contraction.right)}
         self._walk = self._merged(self.depth)
@@ -141,7 +141,7 @@ class Strips:
         self._height, self._rows = code.shape[contraction.row], code.block.rows
         self._pitch = (ceil_div(self._height, code.block.lanes) // 2 * 2 + 1) * code.block.lanes
         size = math.prod(depth) * self._pitch
-        self._packed = code.place.memory.allocate(size, code.stage.elements[0])
+        self._packed = code.place.memory.allocate(size, contraction.left.type)
 
     def pack(self, corner: Sequence[Index], extents: Sequence[Size]) -> None:
         code, lanes = self._code, self._code.block.lanes

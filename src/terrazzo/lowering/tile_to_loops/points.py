@@ -10,6 +10,7 @@ from terrazzo.dialects import arith, tile
 from terrazzo.dialects.tile.blocks import Block
 from terrazzo.dialects.tile.structure import Dependences, dependences, monoids_of, ops_behind
 from terrazzo.lowering.tile_to_loops.buffers import Buffer, in_lanes, lane_integers
+from terrazzo.lowering.tile_to_loops.dots import dot_add
 from terrazzo.lowering.tile_to_loops.nest import LANE, split_lanes
 from terrazzo.lowering.tile_to_loops.tiles import Tile
 from terrazzo.support.index import Index, flatten, variable
@@ -188,6 +189,8 @@ class StageCode:
         like = next((v.type for v in operands if isinstance(v.type, ir.VectorType)), ir.index)
         operands = [self.nest.broadcast(operand, like) for operand in operands]
         type = ir.shaped_like(like, op.results[0].type)
+        if isinstance(op, tile.Dot):
+            return dot_add(self.nest, op.kind, *operands)
 
         def build() -> ir.Value:
             copy = op.create(operands, [type], dict(op.attributes), location=op.location)

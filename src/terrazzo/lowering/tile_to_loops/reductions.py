@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile, vector
 from terrazzo.dialects import math as math_ops
 from terrazzo.dialects.tile.schedules import Streamed
 from terrazzo.dialects.tile.structure import factors_of, monoids_of
+from terrazzo.lowering.tile_to_loops.dots import dot_add
 from terrazzo.lowering.tile_to_loops.nest import Nest
 from terrazzo.lowering.tile_to_loops.points import Point, StageCode
 from terrazzo.lowering.tile_to_loops.slabs import Slabs, slab_depth
@@ -18,7 +19,15 @@ from terrazzo.support.sizes import Size, Symbolic, divides, most
 from terrazzo.tiling import tuning
 
 
-def multiply_add(nest: Nest, left: ir.Value, right: ir.Value, total: ir.Value) -> ir.Value:
+def multiply_add(
+    code: StageCode, factors: Mapping[ir.Value, ir.Value], total: ir.Value
+) -> ir.Value:
+    """`factors` has what each of the stage's two factors is at a point."""
+    nest, product = code.nest, code.stage.body.terminator.operands[0].op
+    if isinstance(product, tile.Dot):
+        return dot_add(nest, product.kind, factors[product.first], factors[product.second], total)
+    values = list(factors.values())
+    left, right = values[0], values[-1]  # They are one, in a sum of squares.
     left, right = nest.broadcast(left, total.type), nest.broadcast(right, total.type)
     if isinstance(ir.element_of(total.type), ir.FloatType):
         return nest.pure(math_ops.Fma, left, right, total)
@@ -29,8 +38,8 @@ def accumulate(
     code: StageCode, stage: tile.Reduce, totals: Sequence[ir.Value], point: Point
 ) -> list[ir.Value]:
     if factors := factors_of(stage):
-        left, right = code.evaluate(factors, point)
-        return [multiply_add(code.nest, left, right, totals[0])]
+        values = dict(zip(factors, code.evaluate(factors, point), strict=True))
+        return [multiply_add(code, values, totals[0])]
     new = code.evaluate(stage.body.terminator.operands, point)
     return list(map(code.nest.broadcast, code.run(stage.combine, [*totals, *new]), code.types))
 

@@ -78,7 +78,7 @@ def lower_shared_slabs(
     """Slabs of both factors pass through shared memory, and each thread keeps a few sums."""
     nest, depth, block = code.nest, math.prod(stage.over), block_of(stage, schedule)
     sides, slab = (block.rows, block.width), schedule.depth
-    shared = code.place.memory.staging(slab * sum(sides), stage.elements[0])
+    shared = code.place.memory.staging(slab * sum(sides), contraction.left.type)
     rows, columns = _own_lines(code, sides)
     with nest.sweep(code.shape, block.sizes(len(code.shape))) as corner:
         totals = code.run(stage.init) * (len(rows) * len(columns))
@@ -91,9 +91,11 @@ def lower_shared_slabs(
                 left = [shared.load_now(step * block.rows + row, 1) for row in rows]
                 line = block.rows * slab + step * block.width
                 right = [shared.load_now(line + column, 1) for column in columns]
-                products = ((a, b) for a in left for b in right)
+                products = (
+                    {contraction.left: a, contraction.right: b} for a in left for b in right
+                )
                 totals[:] = [
-                    multiply_add(nest, *p, t) for p, t in zip(products, totals, strict=True)
+                    multiply_add(code, p, t) for p, t in zip(products, totals, strict=True)
                 ]
             nest.here(gpu.Barrier)
         places = ((row, column) for row in rows for column in columns)

@@ -149,7 +149,7 @@ class Family(ABC):
 def points_each(kernel: tile.Kernel) -> Size:
     """How many points its largest stage has for each point of the grid."""
     rank = len(kernel.grid)
-    return greatest(*(math.prod(stage.extents[rank:]) for stage in kernel.tiled_stages), 1)
+    return greatest(*(math.prod(s.extents[rank:], start=s.weight) for s in kernel.tiled_stages), 1)
 
 
 def total_steps(ops: Iterable[ir.Operation], steps: Callable[[tile.Stage], int]) -> float:

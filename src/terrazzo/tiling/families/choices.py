@@ -11,7 +11,7 @@ from terrazzo.dialects.tile.schedules import RegisterBlock
 from terrazzo.dialects.tile.structure import Contraction, monoids_of
 from terrazzo.support.numbers import ceil_div, power_of_two
 from terrazzo.tiling import tuning
-from terrazzo.tiling.costs import LoadStrides, widest_bytes
+from terrazzo.tiling.costs import LoadStrides, reads_panels, widest_bytes
 from terrazzo.tiling.specimens import was_symbolic
 
 
@@ -21,6 +21,12 @@ def unrolling(stage: tile.Stage, otherwise: int = 1) -> int:
         return 1
     steps = math.prod(stage.over)
     return steps if steps <= tuning.SHORT_REDUCTION else otherwise
+
+
+def word_unrolling(stage: tile.Stage) -> int:
+    """The steps through one word of a panel are written out, so that their shifts are constant."""
+    is_in_word = len(stage.over) > 1 and stage.over[-1] <= 8 and reads_panels(stage)
+    return stage.over[-1] if is_in_word else 1
 
 
 def reduces_along_lanes(
@@ -55,6 +61,10 @@ def register_block(
     """The accumulators that fit beside one row of the right factor, and waste the least."""
     height, width = extents[contraction.row], extents[contraction.column]
     lanes = power_of_two(max(target.vector_bytes // max(widest_bytes(stage), 4), 1), width)
+    if not contraction.has_factors:
+        rows, vectors = tuning.SCALED_BLOCKS[target.registers >= tuning.MANY_REGISTERS]
+        rows = ceil_div(height, ceil_div(height, rows))
+        return RegisterBlock(rows, min(vectors, width // lanes), lanes)
     most_rows = (
         tuning.MOST_CLAMPED_ROWS if was_symbolic(stage, contraction.row) else tuning.MOST_ROWS
     )

@@ -22,7 +22,7 @@ class InvocationFamily(ShaderFamily):
 
     def schedule(self, stage: tile.Stage, extents: Extents) -> Schedule:
         if contraction := matmul_of(stage):
-            if self.target.shares_loads:
+            if self.target.shares_loads and contraction.has_factors:
                 return _tall_block(stage, contraction, extents)
             return choices.register_block(stage, contraction, extents, self.target)
         is_light = code_length(stage) <= tuning.LIGHT_BODY

@@ -21,7 +21,14 @@ from terrazzo.support.numbers import ceil_div, even_size, power_of_two, round_up
 from terrazzo.support.sizes import Size, greatest, most, smallest, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.buffers import local_bytes
-from terrazzo.tiling.costs import LoadStrides, code_length, load_strides, matmul_of, widest_bytes
+from terrazzo.tiling.costs import (
+    LoadStrides,
+    code_length,
+    load_strides,
+    matmul_of,
+    reads_panels,
+    widest_bytes,
+)
 from terrazzo.tiling.families import choices
 from terrazzo.tiling.families.base import Extents, Family, count_tiles, matrix_tile, total_steps
 from terrazzo.tiling.specimens import is_symbolic, number_at
@@ -60,7 +67,7 @@ class ThreadFamily(Family):
         lanes, vectors = self._vectors(width, tuning.CHAINS)
         if span := self._span(stage, width, lanes * vectors, 1):
             return Streamed(lanes, vectors, span, tuning.STREAMS)
-        return Vectorized(lanes, vectors)
+        return Vectorized(lanes, vectors, choices.word_unrolling(stage))
 
     def schedule_in(self, kernel: tile.Kernel, stage: tile.Stage) -> Schedule:
         if kernel.has_loops and self._is_odd_state(stage):
@@ -132,6 +139,8 @@ class ThreadFamily(Family):
         block = choices.register_block(stage, contraction, extents, self.target)
         rows, width = extents[contraction.row], block.lanes * block.vectors
         height, columns = stage.shape[contraction.row], extents[contraction.column]
+        if not contraction.has_factors or _is_packed(stage, contraction, block, rows):
+            return block.replace(unroll=choices.word_unrolling(stage))
         if height <= tuning.FEW_ROWS and (span := self._span(stage, columns, width, height)):
             # More rows do more arithmetic in each step, and have more sums to put down after it.
             depth = tuning.STREAMS * (2 if rows > tuning.STREAMS else 1)
@@ -224,6 +233,15 @@ class ThreadFamily(Family):
 
         candidates = itertools.product(sides(block.row, block.rows), sides(block.lane, block.width))
         return matrix_tile(grid, block, *min(candidates, key=cost))
+
+
+def _is_packed(
+    stage: tile.Stage, contraction: Contraction, block: RegisterBlock, rows: int
+) -> bool:
+    """Panels are read where they lie, unless many rows would each dequantize them again."""
+    if not reads_panels(stage) or math.prod(stage.over) > tuning.LONGEST_CHAIN:
+        return False
+    return isinstance(contraction.right.op, tile.Load) or rows <= 2 * block.rows
 
 
 def _repays_packing(

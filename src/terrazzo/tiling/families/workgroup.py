@@ -24,7 +24,7 @@ class WorkgroupFamily(ShaderFamily):
 
     def schedule(self, stage: tile.Stage, extents: Extents) -> Schedule:
         depth = math.prod(stage.over)
-        if contraction := matmul_of(stage):
+        if (contraction := matmul_of(stage)) and contraction.has_factors:
             side = tuning.WORKGROUP_SIDES[0]
             rows, columns = (min(extents[a], side) for a in (contraction.row, contraction.column))
             room = tuning.STAGING_BYTES // ((rows + columns) * widest_bytes(stage))

@@ -1,0 +1,82 @@
+"""Joins the short products of a block-scaled sum to the reduction that scales and adds them.
+
+Weights in groups give a product for each group, and those would be many times the result.
+"""
+
+import itertools
+import math
+
+from terrazzo import ir
+from terrazzo.dialects import arith, tile
+from terrazzo.dialects.tile.structure import monoids_of
+from terrazzo.support.index import Index, unflatten, variable
+from terrazzo.support.sizes import Symbolic
+from terrazzo.tiling import tuning
+from terrazzo.tiling.inlining import Inliner
+
+
+def inline_in_reader(product: tile.Reduce) -> tile.Reduce | None:
+    """Writes a short sum of integers out in its one reader, if that reduces it. Gives the reader."""
+    steps = math.prod(product.over) * product.weight
+    if isinstance(steps, Symbolic) or steps > tuning.LONGEST_GROUP or product.elements != (ir.i32,):
+        return None
+    load, correction = _only_load(product), None
+    if load and isinstance(load.parent_op, tile.Map) and _is_correction(load):
+        load, correction = _only_load(load.parent_op), load.parent_op
+    reader = load.parent_op if load else None
+    if not load or not isinstance(reader, tile.Reduce) or not monoids_of(reader):
+        return None
+    if (
+        reader.parent is not product.parent
+        or reader.work != product.size
+        or load.parent is not reader.body
+    ):
+        return None
+    offset = load.map.at(tile.dimensions(reader.extents), [*map(variable, load.symbols)])
+    code = Inliner(ir.Block())
+    with ir.at_end(code.block, product.location):
+        total = _written_out(product, correction, offset, code)
+    for op in list(code.block):
+        reader.body.insert(op, load)
+    load.replace([total])
+    reader.weight = steps
+    for stage in filter(None, (correction, product)):
+        stage.erase()
+    return reader
+
+
+def _only_load(stage: tile.Stage) -> tile.Load | None:
+    users = [user for output in stage.outputs for user in output.users]
+    load = users[0] if len(users) == 1 else None
+    return load if isinstance(load, tile.Load) and not load.mask else None
+
+
+def _is_correction(load: tile.Load) -> bool:
+    """Whether its map only adds another tensor to what it reads, in the order that that lies."""
+    stage, add = load.parent_op, next(iter(load.result.users))
+    assert isinstance(stage, tile.Map) and isinstance(load.source.op, tile.Stage)
+    if not isinstance(add, arith.AddI) or stage.body.terminator.operands != add.results:
+        return False
+    point = tile.dimensions(stage.shape)
+    is_in_order = unflatten(load.index_at(point), stage.shape) == point
+    is_sum = load.result.has_one_use and add.operands[0] is load.result
+    return is_sum and is_in_order and stage.size == load.source.op.size
+
+
+def _written_out(
+    product: tile.Reduce, correction: tile.Map | None, offset: Index, code: Inliner
+) -> ir.Value:
+    """A dot product adds to the total before it, so a correction comes first, at no cost."""
+    [total] = code.run(product.init.terminator.operands, [])
+    if correction and (add := correction.body.terminator.operands[0].op):
+        [other] = code.run(add.operands[1:], unflatten(offset, correction.shape))
+        is_zero = ir.constant_of(total) is ir.number_attr(0, ir.i32)
+        total = other if is_zero else arith.AddI(total, other).result
+    term, position = product.body.terminator.operands[0], unflatten(offset, product.shape)
+    for step in itertools.product(*map(range, product.over)):
+        point = [*position, *map(Index, step)]
+        if isinstance(term.op, tile.Dot):
+            [total] = code.run([term], point, {term.op.total: total})
+        else:
+            total = arith.AddI(total, *code.run([term], point)).result
+    return total
