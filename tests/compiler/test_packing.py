@@ -92,7 +92,7 @@ def test_is_exact(engine, name, is_constant):
     function, x, weights = CASES[name]
     expected = np.asarray(jax.jit(function)(x, weights))
     if is_constant:
-        [output] = run(engine, export(lambda x: function(x, weights), x), x)
+        [output] = run(engine, export(lambda x: function(x, jnp.asarray(weights)), x), x)
     else:
         [output] = run(engine, export(function, x, weights), x, weights)
     np.testing.assert_array_equal(output, expected)
@@ -103,7 +103,8 @@ def test_is_exact_for_any_number_of_rows(engine, name):
     function, x, weights = CASES[name]
     spec = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *x.shape[1:]), x.dtype)
     program = load(
-        engine, jax.export.export(jax.jit(lambda x: function(x, weights)))(spec).mlir_module()
+        engine,
+        jax.export.export(jax.jit(lambda x: function(x, jnp.asarray(weights))))(spec).mlir_module(),
     )
     for rows in 1, 7, 150:
         given = np.resize(x, (rows, *x.shape[1:]))
@@ -112,7 +113,9 @@ def test_is_exact_for_any_number_of_rows(engine, name):
 
 def tiles_of(name):
     function, x, weights = CASES[name]
-    return lowered(export(lambda x: function(x, weights), x), "tile", target_of("narrow-cpu"))
+    return lowered(
+        export(lambda x: function(x, jnp.asarray(weights)), x), "tile", target_of("narrow-cpu")
+    )
 
 
 def constant_bytes(module):

@@ -29,10 +29,11 @@ def _ends(op: ir.Operation, budget: list[int]) -> list[ir.Value] | None:
         budget[0] -= 1
         if isinstance(user, hlo.DotGeneral | hlo.Convolution) or _is_table(result, user):
             found.append(result)
-        elif budget[0] < 0 or not isinstance(user, (hlo.Elementwise, *_VIEWS)) or (further := _ends(user, budget)) is None:
+            continue
+        may_go_on = budget[0] >= 0 and isinstance(user, (hlo.Elementwise, *_VIEWS))
+        if (further := _ends(user, budget) if may_go_on else None) is None:
             return None
-        else:
-            found += further
+        found += further
     return found
 
 

@@ -9,6 +9,7 @@ from terrazzo.tensor import Tensor, concatenate, wrap
 from terrazzo.tiling import tuning
 
 RULES = RuleSet()
+_NARROW, _WIDE = (ir.i8, ir.IntegerType(8, "u"), ir.bf16), (ir.i32, ir.f32)
 
 
 @RULES.rule(m.op(hlo.Convolution))
@@ -18,7 +19,8 @@ def pad_before_convolution(root: hlo.Convolution) -> ir.Operation | None:
     axes = root.dimension_numbers.input_spatial_dimensions
     padding = dict(zip(axes, root.padding, strict=True))
     dilations = dict(zip(axes, root.lhs_dilation, strict=True))
-    root.operands = Tensor(root.lhs).pad(padding, 0, dilations).value, root.rhs
+    padded = Tensor(_unwidened(root.lhs)).pad(padding, 0, dilations)
+    root.operands = padded.to(root.lhs.shaped.element).value, root.rhs
     root.attributes.pop("padding", None)
     root.attributes.pop("lhs_dilation", None)
     return root
@@ -35,6 +37,12 @@ def pad_before_reduce_window(root: hlo.ReduceWindow) -> ir.Operation | None:
     root.attributes.pop("padding", None)
     root.attributes.pop("base_dilations", None)
     return root
+
+
+def _unwidened(value: ir.Value) -> ir.Value:
+    """A narrow input is padded narrow, so that its product can still take it in words."""
+    source = value.op.operand if isinstance(value.op, hlo.Convert) else value
+    return source if source.shaped.element in _NARROW and value.shaped.element in _WIDE else value
 
 
 def _pads(padding: Sequence[tuple[int, int]], dilations: Sequence[int]) -> bool:

@@ -16,7 +16,7 @@ from terrazzo.tiling.inlining import Inliner
 
 
 def inline_in_reader(product: tile.Reduce) -> tile.Reduce | None:
-    """Writes a short sum of integers out in its one reader, if that reduces it. Gives the reader."""
+    """Writes a short integer sum out in the reduction that alone reads it, and gives that."""
     steps = math.prod(product.over) * product.weight
     if isinstance(steps, Symbolic) or steps > tuning.LONGEST_GROUP or product.elements != (ir.i32,):
         return None
