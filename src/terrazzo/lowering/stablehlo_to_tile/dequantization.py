@@ -43,7 +43,7 @@ def _is_table(value: ir.Value, user: ir.Operation) -> bool:
 
 def _widens_weight(end: ir.Value) -> bool:
     """Whether all that it is made of, but for broadcast scales, is given and narrower."""
-    pending, seen, weights = [end], set(), []
+    pending, seen, weights = [end], set[ir.Value](), []
     while pending and len(seen) <= _MOST_OPS:
         if (value := pending.pop()) in seen or _is_broadcast(value):
             continue

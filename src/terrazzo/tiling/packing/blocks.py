@@ -9,7 +9,7 @@ import math
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
 from terrazzo.dialects.tile.structure import monoids_of
-from terrazzo.support.index import Index, unflatten, variable
+from terrazzo.support.index import Index, flatten, unflatten, variable
 from terrazzo.support.sizes import Symbolic
 from terrazzo.tiling import tuning
 from terrazzo.tiling.inlining import Inliner
@@ -20,9 +20,9 @@ def inline_in_reader(product: tile.Reduce) -> tile.Reduce | None:
     steps = math.prod(product.over) * product.weight
     if isinstance(steps, Symbolic) or steps > tuning.LONGEST_GROUP or product.elements != (ir.i32,):
         return None
-    load, correction = _only_load(product), None
-    if load and isinstance(load.parent_op, tile.Map) and _is_correction(load):
-        load, correction = _only_load(load.parent_op), load.parent_op
+    load = _only_load(product)
+    correction = _correction(load) if load else None
+    load = _only_load(correction) if correction else load
     reader = load.parent_op if load else None
     if not load or not isinstance(reader, tile.Reduce) or not monoids_of(reader):
         return None
@@ -51,16 +51,16 @@ def _only_load(stage: tile.Stage) -> tile.Load | None:
     return load if isinstance(load, tile.Load) and not load.mask else None
 
 
-def _is_correction(load: tile.Load) -> bool:
-    """Whether its map only adds another tensor to what it reads, in the order that that lies."""
-    stage, add = load.parent_op, next(iter(load.result.users))
-    assert isinstance(stage, tile.Map) and isinstance(load.source.op, tile.Stage)
-    if not isinstance(add, arith.AddI) or stage.body.terminator.operands != add.results:
-        return False
+def _correction(load: tile.Load) -> tile.Map | None:
+    """The load's map, if that only adds another tensor to what it reads, point for point."""
+    stage, add = load.parent_op, next(iter(load.result.users), None)
+    if not isinstance(stage, tile.Map) or not isinstance(add, arith.AddI):
+        return None
     point = tile.dimensions(stage.shape)
-    is_in_order = unflatten(load.index_at(point), stage.shape) == point
+    is_in_order = load.index_at(point) == flatten(point, stage.shape)
     is_sum = load.result.has_one_use and add.operands[0] is load.result
-    return is_sum and is_in_order and stage.size == load.source.op.size
+    is_all = stage.body.terminator.operands == add.results and stage.size == load.source.shaped.size
+    return stage if is_in_order and is_sum and is_all else None
 
 
 def _written_out(
