@@ -207,7 +207,7 @@ class Nest:
         if isinstance(extent, Symbolic) or isinstance(step, Symbolic):
             return count * step
         # It stays a multiple of the vectors, which then never straddle two panels.
-        unit = math.gcd(step, extent - step, PANEL) if extent % step else 1
+        unit = math.gcd(step, extent, PANEL) if extent % step and step % 4 == extent % 4 == 0 else 1
         return self.clamped(count * (step // unit), (extent - step) // unit + 1) * unit
 
     def piece(self, count: Index, step: Size, extent: Size) -> tuple[Index, Size]:
