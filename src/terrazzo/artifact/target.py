@@ -9,6 +9,7 @@ _DOTS = {
     "+avx512bf16": "bf16",
     "+dotprod": "s8s8 u8u8 u7s8",
     "+i8mm": "u8s8",
+    "shaderIntegerDotProduct": "s8s8 u8u8 u8s8 u7s8",
 }
 
 
@@ -47,3 +48,8 @@ class Target:
         """
         kinds = (_DOTS[feature].split() for feature in self.features if feature in _DOTS)
         return tuple(sorted({kind for some in kinds for kind in some}))
+
+    @property
+    def converts_f16(self) -> bool:
+        """Whether it has instructions between f16 and f32 that surely keep subnormals."""
+        return "+f16c" in self.features or self.triple.startswith(("aarch64", "arm64"))

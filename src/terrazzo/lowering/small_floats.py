@@ -1,7 +1,8 @@
 """Holds f16 and bf16 in i16, and computes on them in f32.
 
 Conversions round with integer operations. Left to them, LLVM would call helpers that may be
-missing, some CPUs would flush subnormals, and a GPU would need a feature that it may lack.
+missing, some CPUs would flush subnormals, and a GPU would need a feature that it may lack. Only
+those between f16 and f32 stay, for a CPU that has the instructions.
 
 Rules first wrap each computation in bit casts, so that small floats are only ever moved. Then they
 can all become integers at once.
@@ -10,8 +11,10 @@ can all become integers at once.
 from functools import cache
 
 from terrazzo import ir
-from terrazzo.dialects import arith, math, vector
+from terrazzo.dialects import arith, math
+from terrazzo.dialects.vector.dots import unpacks_words
 from terrazzo.lowering.terms import FORMATS, Format, Term, maximum, minimum, where
+from terrazzo.passes.target import TARGET, target_of
 from terrazzo.rewrite import RuleSet, convert, m
 
 SMALL_FLOATS = (ir.f16, ir.bf16)
@@ -26,13 +29,22 @@ def emulate_small_floats(module: ir.Operation) -> None:
     """Turns f16 and bf16 into i16, and their arithmetic into rounded f32 arithmetic."""
     if not any(map(_mentions_small_floats, module.walk())):
         return
-    convert(module, RULES, _only_moves_small_floats)
+    converts_f16 = TARGET in module.attributes and target_of(module).converts_f16
+
+    def is_native(op: ir.Operation) -> bool:
+        return converts_f16 and _is_between_f16_and_f32(op)
+
+    convert(module, RULES, lambda op: _only_moves_small_floats(op) or is_native(op))
+    native = [*filter(is_native, module.walk())]
     for op in module.walk():
-        if not _feeds_instruction(op):
+        if not unpacks_words(op):  # A dot product takes bf16 as it is.
             _retype(op)
     for cast in module.find(arith.Bitcast):
         if cast.operand.type is cast.result.type:
             cast.replace([cast.operand])
+    for op in native:
+        with ir.before(op):
+            op.replace([_convert_natively(Term(op.operands[0])).value])
 
 
 # --- Computing ---
@@ -47,6 +59,16 @@ def _only_moves_small_floats(op: ir.Operation) -> bool:
         op, arith.Constant | arith.Select | arith.Bitcast
     )
     return not computes or not any(map(_is_small, (*op.operands, *op.results)))
+
+
+def _is_between_f16_and_f32(op: ir.Operation) -> bool:
+    if isinstance(op, arith.ExtF) or (isinstance(op, arith.TruncF) and _is_to_nearest(op)):
+        return {ir.element_of(op.operand.type), ir.element_of(op.result.type)} == {ir.f16, ir.f32}
+    return False
+
+
+def _is_to_nearest(op: arith.TruncF) -> bool:
+    return op.rounding in (None, "to_nearest_even")
 
 
 @RULES.rule(m.op(arith.NegF))
@@ -74,7 +96,7 @@ def extend(root: arith.ExtF) -> ir.Value:
 
 @RULES.rule(m.op(arith.TruncF))
 def truncate(root: arith.TruncF) -> ir.Value | None:
-    if root.rounding not in (None, "to_nearest_even") or not _is_small(root.result):
+    if not _is_to_nearest(root) or not _is_small(root.result):
         return None
     return _narrow(Term(root.operand), ir.element_of(root.result.type)).value
 
@@ -82,20 +104,32 @@ def truncate(root: arith.TruncF) -> ir.Value | None:
 @RULES.rule(m.op(arith.IntegerToFloat))
 def round_integer(root: arith.IntegerToFloat) -> ir.Value:
     integer = Term(root.operand, isinstance(root, arith.UIToFP))
-    return _narrow(_rounded_to_odd(integer), ir.element_of(root.result.type)).value
+    return _rounded_to_odd(integer).to(ir.element_of(root.result.type)).value
 
 
 @RULES.rule(m.op((arith.FloatUnary, arith.FloatBinary, math.Fma, arith.CmpF, arith.FloatToInteger)))
 def compute_in_f32(root: ir.Operation) -> ir.Value:
     """f32 has over twice the digits, so + - * / and sqrt come out as if rounded once."""
-    operands = [_widen(Term(operand), ir.f32).value for operand in root.operands]
+    operands = [Term(operand).to(ir.f32).value for operand in root.operands]
     (old,) = root.results
     type = ir.shaped_like(old.type, ir.f32) if _is_small(old) else old.type
     (new,) = ir.insert(root.create(operands, [type], dict(root.attributes))).results
-    return _narrow(Term(new), ir.element_of(old.type)).value if _is_small(old) else new
+    return Term(new).to(ir.element_of(old.type)).value if _is_small(old) else new
 
 
 # --- Converting ---
+
+
+def _convert_natively(x: Term) -> Term:
+    """From f32 to the bits of an f16, or back."""
+    if not x.is_float:
+        return x.bitcast(ir.f16).to(ir.f32)
+    return where(x != x, _plain_nan(x.bits(), x.format).bitcast(ir.f32), x).to(ir.f16).bits()
+
+
+def _plain_nan(bits: Term, format: Format) -> Term:
+    """The quiet NaN that has this sign and no payload."""
+    return bits & format.sign_mask | (format.infinity_bits | 1 << format.fraction_bits - 1)
 
 
 def _widen(x: Term, element: ir.Type) -> Term:
@@ -119,13 +153,14 @@ def _narrow(x: Term, element: ir.Type) -> Term:
     small, wide = FORMATS[element], x.format
     bits = x.bits().unsigned
     magnitude = bits & wide.sign_mask - 1
+    is_nan, dropped = magnitude > wide.infinity_bits, wide.width - small.width
     if small.exponent_bits == wide.exponent_bits:
-        rounded = _shift_to_nearest(magnitude, wide.width - small.width)
+        result = _shift_to_nearest(where(is_nan, _plain_nan(bits, wide), bits), dropped)
     else:
         rounded = minimum(_shift_to_nearest(*_align(magnitude, small, wide)), small.infinity_bits)
-    quiet_nan = small.infinity_bits | 1 << small.fraction_bits - 1
-    result = where(magnitude > wide.infinity_bits, quiet_nan, rounded)
-    return (result | (bits >> wide.width - small.width) & SIGN).to(ir.i16).bitcast(element)
+        quiet_nan = small.infinity_bits | 1 << small.fraction_bits - 1
+        result = where(is_nan, quiet_nan, rounded) | (bits >> dropped) & SIGN
+    return result.to(ir.i16).bitcast(element)
 
 
 def _align(magnitude: Term, small: Format, wide: Format) -> tuple[Term, Term]:
@@ -197,13 +232,6 @@ def _storage_attributes(op: ir.Operation) -> dict[str, ir.Attribute]:
         key: _storage_attribute(attribute) if key in TYPED_ATTRIBUTES else attribute
         for key, attribute in op.attributes.items()
     }
-
-
-def _feeds_instruction(op: ir.Operation) -> bool:
-    """Whether an op only shows words as the small floats that a dot product takes."""
-    if not isinstance(op, vector.Bitcast | vector.ShapeCast):
-        return False
-    return all(isinstance(u, vector.Contract) or _feeds_instruction(u) for u in op.result.users)
 
 
 def _retype(op: ir.Operation) -> None:

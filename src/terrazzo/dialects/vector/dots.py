@@ -11,7 +11,7 @@ from terrazzo import ir
 from terrazzo.dialects import arith
 from terrazzo.dialects._shared.nests import PARALLEL, REDUCTION
 from terrazzo.dialects.vector.arithmetic import Contract
-from terrazzo.dialects.vector.shapes import ShapeCast
+from terrazzo.dialects.vector.shapes import Bitcast, ShapeCast
 
 # A promise that no byte of the first factor is negative.
 NONNEGATIVE = "terrazzo.nonnegative_lhs"
@@ -23,6 +23,7 @@ _LOOPS = {
     1: ((_PART, _PART, _NOTHING), (REDUCTION,)),
     2: ((_LANE_AND_PART, _LANE_AND_PART, _LANE), (PARALLEL, REDUCTION)),
 }
+_STEPS = (ShapeCast, arith.ExtSI, arith.ExtUI)
 
 
 class Dot(NamedTuple):
@@ -58,6 +59,23 @@ def as_dot(op: Contract) -> Dot | None:
         case "s8" | "u8", "s8" | "u8", 4, "i32":
             return Dot(first_part + second_part, first, second)
     return None
+
+
+def unpacks_words(op: ir.Operation | None) -> bool:
+    """Whether an op is a step from a bit cast to contractions, and to nothing else."""
+    if isinstance(op, _STEPS):
+        return unpacks_words(op.operands[0].op)
+    return isinstance(op, Bitcast) and _only_feeds_contractions(op)
+
+
+def _only_feeds_contractions(op: ir.Operation) -> bool:
+    users = op.results[0].users
+    return bool(users) and all(
+        _only_feeds_contractions(user)
+        if isinstance(user, _STEPS)
+        else isinstance(user, Contract) and user.initial.op is not op
+        for user in users
+    )
 
 
 def _parts(factor: ir.Value) -> tuple[str, ir.Value]:

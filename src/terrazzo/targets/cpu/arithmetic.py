@@ -58,12 +58,10 @@ _CASTS = {
     arith.ExtSI: "sext",
     arith.ExtUI: "zext",
     arith.TruncI: "trunc",
-    arith.ExtF: "fpext",
     arith.SIToFP: "sitofp",
     arith.UIToFP: "uitofp",
     arith.FPToSI: "fptosi",
     arith.FPToUI: "fptoui",
-    arith.Bitcast: "bitcast",
 }
 
 
@@ -108,10 +106,42 @@ def _cast(opcode: str, out: Writer, op: ir.Operation) -> None:
     out.define(op, f"{opcode} {out.typed(op.operands[0])} to {type_text(op.results[0].type)}")
 
 
+def _bitcast(out: Writer, op: arith.Bitcast) -> None:
+    """An f16 is held as its bits. Only a conversion takes it: any other user refuses its type."""
+    if ir.f16 in (ir.element_of(op.operand.type), ir.element_of(op.result.type)):
+        out.names[op.result] = out.names[op.operand]
+    else:
+        _cast("bitcast", out, op)
+
+
+def _widen_float(out: Writer, op: arith.ExtF) -> None:
+    """The fence keeps LLVM from computing in f16, for which it might call helpers."""
+    if ir.element_of(op.operand.type) is not ir.f16:
+        _cast("fpext", out, op)
+        return
+    bits, halves, floats = _f16_types(out, op.result.type)
+    half = out.compute(f"bitcast {bits} {out.names[op.operand]} to {halves}")
+    wide = out.compute(f"fpext {halves} {half} to {floats}")
+    out.define(op, f"call {floats} @llvm.arithmetic.fence({floats} {wide})")
+
+
 def _narrow_float(out: Writer, op: arith.TruncF) -> None:
     if op.rounding not in (None, "to_nearest_even"):
         raise Unsupported(f"the rounding mode {op.rounding}")
-    _cast("fptrunc", out, op)
+    if ir.element_of(op.result.type) is not ir.f16:
+        _cast("fptrunc", out, op)
+        return
+    bits, halves, _ = _f16_types(out, op.operand.type)
+    half = out.compute(f"fptrunc {out.typed(op.operand)} to {halves}")
+    out.define(op, f"bitcast {halves} {half} to {bits}")
+
+
+def _f16_types(out: Writer, wide: ir.Type) -> tuple[str, str, str]:
+    """Those of a conversion's bits, its f16, and its f32."""
+    if ir.element_of(wide) is not ir.f32 or not out.converts_f16:
+        raise Unsupported("an f16 that this processor has no instruction to convert")
+    floats = type_text(wide)
+    return floats.replace("float", "i16"), floats.replace("float", "half"), floats
 
 
 def _index_cast(widen: str, out: Writer, op: arith.Cast) -> None:
@@ -161,6 +191,8 @@ ARITHMETIC: Emitters = {
     arith.CmpI: lambda out, op: _binary(f"icmp {op.predicate}", out, op),
     arith.CmpF: lambda out, op: _binary(f"fcmp {op.predicate}", out, op),
     arith.Select: _select,
+    arith.Bitcast: _bitcast,
+    arith.ExtF: _widen_float,
     arith.TruncF: _narrow_float,
     arith.IndexCast: partial(_index_cast, "sext"),
     arith.IndexCastUI: partial(_index_cast, "zext"),

@@ -26,6 +26,7 @@ class KernelWriter(Writer):
         super().__init__()
         self.target, self.metadata = target, metadata
         self._emitters = _X86_EMITTERS if target.triple.startswith("x86_64") else _EMITTERS
+        self.converts_f16 = target.converts_f16
         self.promotes = bool(function.find(scf.While))
         for position, argument in enumerate(function.body.arguments):
             slot = self.compute(f"getelementptr inbounds ptr, ptr %buffers, i64 {position}")

@@ -38,6 +38,7 @@ class Writer:
         # For each buffer of dynamic size there: which argument counts its elements, and their size.
         self.dynamic_scratch: list[tuple[int, int]] = []
         self.promotes = False  # Whether LLVM is to keep its small buffers in registers.
+        self.converts_f16 = False  # Whether the processor has the instructions.
         self.stack_left = MOST_STACK_BYTES
         self._count = 0
 
