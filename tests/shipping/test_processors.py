@@ -1,15 +1,14 @@
 """An object file on emulated processors: it gives the right answer, or `ENOTSUP`."""
 
 import errno
-import shutil
 import subprocess
 from dataclasses import replace
 
 import pytest
+from targets import emulation
 
 import terrazzo
 from terrazzo.compiler.processors import named_target
-from terrazzo.compiler.standalone import build_standalone
 from terrazzo.targets.cpu.feature_check import checkable
 
 SQUARE = """func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
@@ -24,21 +23,12 @@ int main(void) {
     return first == second && y[63] == (first == ENOTSUP ? 0 : 9) ? first : 1;
 }
 """
-PACKAGES = "qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross"
 
 
 def link(target, folder):
     """A function that runs the program on one of QEMU's processors, and gives its status."""
-    machine = target.triple.partition("-")[0]
-    cc, qemu = f"{machine}-linux-gnu-gcc", f"qemu-{machine}"
-    if not (shutil.which(cc) and shutil.which(qemu)):
-        pytest.skip(f"needs {cc} and {qemu}: install Debian's {PACKAGES}")
-    object_file, header = build_standalone(terrazzo.parse(SQUARE), target, "model")
-    (folder / "model.o").write_bytes(object_file)
-    (folder / "model.h").write_text(header)
-    (folder / "main.c").write_text(CALLER)
-    subprocess.run([cc, "-static", "main.c", "model.o", "-lm", "-pthread"], cwd=folder, check=True)
-    return lambda cpu: subprocess.run([qemu, "-cpu", cpu, folder / "a.out"], timeout=60).returncode
+    command = emulation.link(terrazzo.parse(SQUARE), target, CALLER, folder)
+    return lambda cpu: subprocess.run(command(cpu), timeout=60).returncode
 
 
 def arm_with(*features):
@@ -60,6 +50,9 @@ def arm_with(*features):
         (named_target("aarch64"), "cortex-a53", ""),
         (arm_with("+neon", "+crc", "+aes"), "cortex-a53", ""),
         (arm_with("+neon", "+lse"), "cortex-a76", "cortex-a53"),
+        (named_target("aarch64+dotprod"), "cortex-a76", "cortex-a53"),
+        (named_target("aarch64+i8mm"), "max", "cortex-a76"),
+        (named_target("haswell+avxvnniint8"), "", "Haswell"),
         (arm_with("+sve"), "a64fx", "cortex-a76"),
         (arm_with("+sve", "+sve2"), "max", "a64fx"),
     ],

@@ -20,6 +20,12 @@ _MODELS = {
     "sapphirerapids emeraldrapids graniterapids znver4 znver5",
     "aarch64": "cortex-a53 cortex-a72 cortex-a76 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2",
 }
+# The dot-product instructions that a name may add to its level, as in "aarch64+dotprod".
+_ADDITIONS = {
+    "x86-64-v3": "avxvnni avxvnniint8",
+    "x86-64-v4": "avxvnni avxvnniint8 avx512vnni avx512bf16",
+    "aarch64": "dotprod i8mm",
+}
 LEVELS = (*_X86_LEVELS, "aarch64")
 WORKERS = 8  # A guess, which only tunes the code.
 
@@ -28,18 +34,24 @@ def named_target(name: str) -> Target:
     """For "native", or else for Linux on any processor of the level that `name` has."""
     if name == "native":
         return host_target()
+    name, *added = name.split("+")
     level = next((level for level, models in _MODELS.items() if name in models.split()), name)
     if level not in LEVELS:
         raise Error(
             f"unknown processor '{name}': expected native, {', '.join(LEVELS)},"
             " or a model such as haswell"
         )
+    allowed = _ADDITIONS.get(level, "").split()
+    if unknown := [feature for feature in added if feature not in allowed]:
+        raise Error(
+            f"cannot add '{unknown[0]}' to {name}, which takes {', '.join(allowed) or 'none'}"
+        )
     if level == "aarch64":
         triple, model, names = "aarch64-unknown-linux-gnu", "generic", ""
     else:
         triple, model = "x86_64-unknown-linux-gnu", level
         names = " ".join(_X86_LEVELS[lower] for lower in LEVELS[: LEVELS.index(level) + 1])
-    features = tuple(sorted(f"+{feature}" for feature in names.split()))
+    features = tuple(sorted(f"+{feature}" for feature in {*names.split(), *added}))
     vector_bytes, registers = vector_unit(triple, features)
     return Target(
         kind="cpu",

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.artifact import Target
-from terrazzo.dialects import gpu, memref
+from terrazzo.dialects import gpu, memref, vector
 from terrazzo.dialects.spirv.types import arithmetic_capability, storage_capability, width_of
+from terrazzo.dialects.vector.dots import unpacks_words
+from terrazzo.lowering.loops_to_spirv import dots
 from terrazzo.lowering.loops_to_spirv.types import (
     LARGEST_INDEX,
     LONGEST_VECTOR,
@@ -25,6 +27,7 @@ FEATURES = {
     "Float64": "shaderFloat64",
     "StorageBuffer8BitAccess": "storageBuffer8BitAccess",
     "StorageBuffer16BitAccess": "storageBuffer16BitAccess",
+    **dict.fromkeys(dots.CAPABILITIES, "shaderIntegerDotProduct"),
 }
 _SUBGROUP_CAPABILITIES: dict[type[ir.Operation], tuple[str]] = {
     gpu.collectives.Shuffle: ("GroupNonUniformShuffle",),
@@ -37,6 +40,7 @@ FLOAT_MODES = ("SignedZeroInfNanPreserve", "RoundingModeRTE", "DenormPreserve")
 
 class ShaderNeeds(NamedTuple):
     capabilities: tuple[str, ...]
+    extensions: tuple[str, ...]
     float_modes: list[tuple[str, int]]  # Each with the width that it is for.
 
 
@@ -44,11 +48,11 @@ def find_needs(kernel: gpu.Func, target: Target) -> ShaderNeeds:
     """Raises an error at the first op with a type that no shader, or not the target, can have."""
     capabilities = ["Shader", "PhysicalStorageBufferAddresses"]
 
-    def require(capability: str | None, scalar: ir.Type, op: ir.Operation) -> None:
+    def require(capability: str | None, what: ir.Type | str, op: ir.Operation) -> None:
         if capability is None:
             return
         if (feature := FEATURES[capability]) not in target.features:
-            raise op.error(f"needs the Vulkan feature {feature} for {scalar}; the device lacks it")
+            raise op.error(f"needs the Vulkan feature {feature} for {what}; the device lacks it")
         capabilities.append(capability)
 
     users = _first_users(kernel)
@@ -57,7 +61,11 @@ def find_needs(kernel: gpu.Func, target: Target) -> ShaderNeeds:
     for buffer in buffers_of(kernel):
         element = buffer.shaped.element
         require(storage_capability(element, "PhysicalStorageBuffer"), element, kernel)
-    for kind in dict.fromkeys(map(type, kernel.walk())):
+    kinds = {type(op): op for op in kernel.walk()}
+    if contraction := kinds.get(vector.Contract):
+        for capability in dots.CAPABILITIES:
+            require(capability, "dot products", contraction)
+    for kind in kinds:
         if kind in _SUBGROUP_CAPABILITIES or issubclass(kind, gpu.threads.SubgroupFact):
             capabilities += "GroupNonUniform", *_SUBGROUP_CAPABILITIES.get(kind, ())
     widths = sorted(width_of(scalar) for scalar in users if isinstance(scalar, ir.FloatType))
@@ -67,7 +75,9 @@ def find_needs(kernel: gpu.Func, target: Target) -> ShaderNeeds:
         for width in widths
         if f"shader{mode}Float{width}" in target.features
     ]
-    return ShaderNeeds(tuple(dict.fromkeys([*capabilities, *(mode for mode, _ in modes)])), modes)
+    capabilities += (mode for mode, _ in modes)
+    extensions = (dots.EXTENSION,) if contraction else ()
+    return ShaderNeeds(tuple(dict.fromkeys(capabilities)), extensions, modes)
 
 
 def is_workgroup_allocation(op: ir.Operation) -> bool:
@@ -88,6 +98,8 @@ def _first_users(kernel: gpu.Func) -> dict[ir.Type, ir.Operation]:
                 users.setdefault(_element_of(result.type, COMPUTED, op), op)
             elif result.type in COMPUTED:
                 users.setdefault(result.type, op)
+            elif unpacks_words(op):
+                continue
             elif is_short_vector(result.type) and result.type.element in COMPUTED:
                 users.setdefault(result.type.element, op)
             else:

@@ -16,6 +16,7 @@ from terrazzo.dialects.spirv.environment import (
 )
 from terrazzo.lowering.loops_to_spirv.addresses import buffers_between_threads, load_buffers
 from terrazzo.lowering.loops_to_spirv.descriptors import bind_arguments
+from terrazzo.lowering.loops_to_spirv.dots import convert_dots
 from terrazzo.lowering.loops_to_spirv.features import find_needs
 from terrazzo.lowering.loops_to_spirv.memref_rules import shared_variable
 from terrazzo.lowering.loops_to_spirv.rounding import round_in_shader
@@ -64,8 +65,8 @@ def shader_name(kernel: gpu.Func) -> str:
 
 
 def _build_with_addresses(kernel: gpu.Func, target: Target) -> None:
-    capabilities, float_modes = find_needs(kernel, target)
-    triple = spirv.VceTriple(VERSION, capabilities, ())
+    capabilities, extensions, float_modes = find_needs(kernel, target)
+    triple = spirv.VceTriple(VERSION, capabilities, extensions)
     shader = _build_shader(kernel, "PhysicalStorageBuffer64", triple, load_buffers)
     with ir.at_end(shader.body):
         for mode, width in float_modes:
@@ -104,6 +105,7 @@ def _build_shader(
             spirv.Return()
         if reach_arguments is load_buffers:  # Other shaders convert op for op, as in MLIR.
             round_in_shader(function)
+            convert_dots(function)
         convert(function, RULES, lambda op: op.name.startswith("spirv."), convert_type)
         del function.attributes[ENTRY_POINT_ABI]  # The execution mode takes its place.
         hide_zeros(function)

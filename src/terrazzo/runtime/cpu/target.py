@@ -11,12 +11,15 @@ from terrazzo.runtime.machine import read_setting, usable_cores
 
 L2_SIZE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")
 USUAL_L2_BYTES = 512 * 1024
+CPU_INFO = Path("/proc/cpuinfo")
+ARM_DOTS = {"asimddp": "+dotprod", "i8mm": "+i8mm"}  # By Linux's names.
 
 
 def host_target() -> Target:
     # The absent features are listed too: a hypervisor may hide some that the model implies.
-    features = tuple(sorted(filter(None, llvm.get_host_cpu_features().flatten().split(","))))
+    listed = filter(None, llvm.get_host_cpu_features().flatten().split(","))
     triple = llvm.get_process_triple()
+    features = tuple(sorted({*listed, *_arm_dots(triple)}))
     vector_bytes, registers = vector_unit(triple, features)
     return Target(
         kind="cpu",
@@ -28,6 +31,14 @@ def host_target() -> Target:
         registers=registers,
         local_bytes=int(read_setting(L2_SIZE, "0K").removesuffix("K")) * 1024 or USUAL_L2_BYTES,
     )
+
+
+def _arm_dots(triple: str) -> list[str]:
+    """LLVM takes these from the model's name, and need not list them."""
+    if triple.startswith("arm64-apple"):
+        return ["+dotprod"]
+    words = read_setting(CPU_INFO, "").split() if triple.startswith("aarch64") else []
+    return [feature for word, feature in ARM_DOTS.items() if word in words]
 
 
 def architecture_of(target: Target) -> str:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -36,7 +37,9 @@ OPTIONAL_FEATURES = (
     "shaderFloat64",
     "storageBuffer8BitAccess",
     "storageBuffer16BitAccess",
+    "shaderIntegerDotProduct",
 )
+DOT_PRODUCTS = b"VK_KHR_shader_integer_dot_product"
 FLOAT_CONTROLS = tuple(
     f"shader{mode}Float{width}"
     for mode in ("SignedZeroInfNanPreserve", "RoundingModeRTE", "DenormPreserve")
@@ -54,13 +57,15 @@ INVOCATIONS_PER_CORE = 64
 
 
 class Features:
-    """The chain of structs that holds the features of Vulkan 1.2, each reached by its name."""
+    """The chain of structs that holds a device's features, each reached by its name."""
 
-    def __init__(self) -> None:
-        newest = vk.PhysicalDeviceVulkan12Features()
+    def __init__(self, extensions: Collection[bytes]) -> None:
+        dots = vk.PhysicalDeviceShaderIntegerDotProductFeatures()
+        extended = ctypes.addressof(dots) if DOT_PRODUCTS in extensions else None
+        newest = vk.PhysicalDeviceVulkan12Features(pNext=extended)
         newer = vk.PhysicalDeviceVulkan11Features(pNext=ctypes.addressof(newest))
         self.chain = vk.PhysicalDeviceFeatures2(pNext=ctypes.addressof(newer))
-        self._structs = (self.chain.features, newer, newest)
+        self._structs = (self.chain.features, newer, newest, dots)
 
     def has(self, name: str) -> bool:
         return any(getattr(struct, name, False) for struct in self._structs)
@@ -123,7 +128,7 @@ class Adapter:
         self.heap_bytes: list[int] = [memory.memoryHeaps[type.heapIndex].size for type in types]
 
     def supported(self, *features: str) -> tuple[str, ...]:
-        available = Features()
+        available = Features(self.extensions())
         self.instance.api.vkGetPhysicalDeviceFeatures2(self.handle, available.chain)
         return tuple(filter(available.has, features))
 

@@ -9,6 +9,10 @@ from terrazzo.runtime.vulkan.generated import vk
 
 # The feature that each capability needs. Those with none are in every Vulkan 1.2.
 CAPABILITIES = {
+    "DotProduct": "shaderIntegerDotProduct",
+    "DotProductInput4x8Bit": "shaderIntegerDotProduct",
+    "DotProductInput4x8BitPacked": "shaderIntegerDotProduct",
+    "DotProductInputAll": "shaderIntegerDotProduct",
     "Float16": "shaderFloat16",
     "Float64": "shaderFloat64",
     "GroupNonUniform": "",

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
-from terrazzo.runtime.vulkan.adapter import Adapter, Features
+from terrazzo.runtime.vulkan.adapter import DOT_PRODUCTS, Adapter, Features
 from terrazzo.runtime.vulkan.generated import vk
 from terrazzo.runtime.vulkan.loader import LOST, DeviceLost, array_of, bind, create
 from terrazzo.support import Error
@@ -177,7 +177,9 @@ def _submission(*command_buffers: int) -> vk.SubmitInfo:
 
 
 def create_device(adapter: Adapter) -> ctypes.c_void_p:
-    features = Features()
+    # A device that offers the first of these must have it enabled.
+    extensions = list(adapter.extensions() & {b"VK_KHR_portability_subset", DOT_PRODUCTS})
+    features = Features(extensions)
     for name in ("bufferDeviceAddress", *adapter.features):
         features.enable(name)
     queue = vk.DeviceQueueCreateInfo(
@@ -185,8 +187,6 @@ def create_device(adapter: Adapter) -> ctypes.c_void_p:
         queueCount=1,
         pQueuePriorities=ctypes.pointer(ctypes.c_float(1)),
     )
-    # A device that offers this extension must have it enabled.
-    extensions = list(adapter.extensions() & {b"VK_KHR_portability_subset"})
     info = vk.DeviceCreateInfo(
         pNext=ctypes.addressof(features.chain),
         queueCreateInfoCount=1,

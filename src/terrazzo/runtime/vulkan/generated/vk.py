@@ -918,6 +918,16 @@ class PhysicalDeviceProperties2(Struct):
     )
 
 
+class PhysicalDeviceShaderIntegerDotProductFeatures(Struct):
+    __slots__ = ()
+    _type_tag_ = 1000280000
+    _fields_ = (
+        ("sType", c.c_int32),
+        ("pNext", c.c_void_p),
+        ("shaderIntegerDotProduct", c.c_uint32),
+    )
+
+
 class PhysicalDeviceVulkan11Features(Struct):
     __slots__ = ()
     _type_tag_ = 49
