@@ -204,9 +204,7 @@ def test_an_argument_that_no_result_could_fill_is_left_alone(device):
 
 @pytest.mark.parametrize("name", ["update", "loop"])
 def test_symbolic_sizes_in_a_saved_program(name, device):
-    text = (
-        PROGRAMS[name][0].replace("512x", "?x").replace("%other: tensor<?x64xf32>", "%o: " + ROW)
-    )
+    text = PROGRAMS[name][0].replace("512x", "?x").replace("%other: tensor<?x64xf32>", "%o: " + ROW)
     program = pickle.loads(pickle.dumps(terrazzo.compile(text, device)))
     for rows in 512, 5:
         x = terrazzo.to_device(START[:rows], device)

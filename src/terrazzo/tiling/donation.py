@@ -17,7 +17,7 @@ def offered_of(function: func.Func) -> tuple[int, ...]:
     """The arguments that the text marks as donated."""
     if DONATED in function.attributes:
         return _integers(function, DONATED)
-    return tuple(n for n, each in enumerate(function.arg_attrs or ()) if _is_donor(each))
+    return tuple(n for n, each in enumerate(function.arg_attrs or ()) if is_donor(each))
 
 
 def donated_of(function: func.Func, type: ir.FunctionType) -> tuple[int, ...]:
@@ -45,8 +45,9 @@ def set_in_place(function: func.Func, pairs: Mapping[int, int]) -> None:
     _set_integers(function, IN_PLACE, (n for pair in sorted(pairs.items()) for n in pair))
 
 
-def _is_donor(attributes: ir.DictAttr) -> bool:
-    entries = dict(attributes.entries)
+def is_donor(attributes: ir.Attribute) -> bool:
+    """Whether StableHLO's attributes of an argument mark it as donated."""
+    entries = dict(attributes.entries) if isinstance(attributes, ir.DictAttr) else {}
     flag = entries.get("jax.buffer_donor")
     return "tf.aliasing_output" in entries or (isinstance(flag, ir.IntegerAttr) and flag.value != 0)
 

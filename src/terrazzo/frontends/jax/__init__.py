@@ -29,8 +29,8 @@ def jit(
     weights: Precision | None = None,
     static_argnums: int | Iterable[int] | None = None,
     static_argnames: str | Iterable[str] | None = None,
-    donate_argnums: object = None,
-    donate_argnames: object = None,
+    donate_argnums: int | Iterable[int] | None = None,
+    donate_argnames: str | Iterable[str] | None = None,
     keep_unused: bool = False,
     inline: bool = False,
 ) -> Any:
@@ -40,8 +40,8 @@ def jit(
     `shapes={"tokens": "b, s; s <= 512"}`, so that one program serves all their sizes. `weights`
     narrows the arrays that it closes over and multiplies or looks up, to "bf16", "int8" or "int4".
 
-    Donations, `keep_unused` and `inline` are accepted, and change nothing: an argument stays valid,
-    and its memory is reused once it is released.
+    A donated argument is updated in place, and is an error to use afterwards. `keep_unused` and
+    `inline` are accepted, and change nothing.
     """
     if importlib.util.find_spec("jax") is None:
         raise Error("terrazzo.jit needs JAX: install it with `pip install 'terrazzo[jax]'`")
@@ -53,5 +53,6 @@ def jit(
         weights=weights,
         numbers=static_argnums,
         names=static_argnames,
+        donated=(donate_argnums, donate_argnames),
     )
     return wrap if fn is None else wrap(fn)

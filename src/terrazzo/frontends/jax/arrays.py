@@ -90,7 +90,7 @@ def is_key(type: Any) -> bool:
     return bool(jnp.issubdtype(type.dtype, jax.dtypes.prng_key))
 
 
-def conversion(leaf: object, device: Device) -> Convert | None:
+def conversion(leaf: object, device: Device, is_donated: bool) -> Convert | None:
     """What makes the argument of a program out of leaves like this one, if anything must."""
     type = type_of(leaf)
     if is_key(type):
@@ -100,7 +100,7 @@ def conversion(leaf: object, device: Device) -> Convert | None:
     if isinstance(leaf, Array | np.ndarray):
         return None
     is_remote = isinstance(leaf, jax.Array) and device.memory is not HOST_MEMORY
-    return partial(resident, device) if is_remote else np.asarray
+    return partial(resident, device) if is_remote and not is_donated else np.asarray
 
 
 _copies: dict[tuple[int, Device], Array] = {}

@@ -23,6 +23,7 @@ from terrazzo.frontends.jax.arrays import (
     kind_and_shape,
     resident,
 )
+from terrazzo.frontends.jax.donating import donated_leaves
 from terrazzo.frontends.jax.lowering import lower
 from terrazzo.frontends.jax.narrowing import Narrowing
 from terrazzo.frontends.jax.private import (
@@ -32,7 +33,7 @@ from terrazzo.frontends.jax.private import (
     trace_context,
 )
 from terrazzo.frontends.jax.shapes import Shapes
-from terrazzo.frontends.jax.statics import ArgumentError, Arguments, Statics, Values
+from terrazzo.frontends.jax.statics import ArgumentError, Arguments, Selection, Statics, Values
 from terrazzo.frontends.jax.symbols import is_symbolic
 from terrazzo.frontends.jax.tracing import (
     IS_TRACING,
@@ -72,6 +73,7 @@ class Jitted:
         weights: str | None,
         numbers: int | Iterable[int] | None,
         names: str | Iterable[str] | None,
+        donated: tuple[int | Iterable[int] | None, str | Iterable[str] | None],
     ) -> None:
         if not callable(fn):
             raise ArgumentError(f"terrazzo.jit needs a function, but got {fn!r}")
@@ -82,6 +84,7 @@ class Jitted:
         self._narrowing = Narrowing(weights) if weights else None
         statics = Statics(fn, numbers, names)
         self._statics = statics or None
+        self._donated = Selection(fn, *donated, "donate")
         self._shapes = None if shapes is None else Shapes(fn, shapes, statics)
         numbers, names = [*statics.numbers], [*statics.names]
         # Inlined, the arrays that it closes over join its caller's, and stay out of the text.
@@ -119,7 +122,7 @@ class Jitted:
                 return self._by_jax(*args, **kwargs)
             if (variant := self._variant(dynamic, statics)) is None:
                 return self._call_in_trace(args, kwargs)
-            conversions = _conversions(leaves, variant.is_taken, open_device(self._device))
+            conversions = _conversions(leaves, variant, open_device(self._device))
             way = self._ways[key] = settings, variant, conversions
         _, (program, constants, is_taken, finishers, result_tree), conversions = way
         for index, convert in conversions:
@@ -149,7 +152,7 @@ class Jitted:
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The types of the results, with nothing compiled."""
         dynamic, statics = self._split(args, kwargs)
-        _, tree, avals = trace(self._fn, dynamic, leaf_types(self._fn, dynamic), statics)
+        _, tree, avals, _ = trace(self._fn, dynamic, leaf_types(self._fn, dynamic), statics)
         return tree.unflatten(map(described_by, avals))
 
     def clear_cache(self) -> None:
@@ -192,11 +195,12 @@ class Jitted:
 
     def _trace(self, dynamic: Arguments, types: Sequence[Any], statics: Values) -> Trace:
         try:
-            return trace(self._fn, dynamic, types, statics)
+            traced = trace(self._fn, dynamic, types, statics)
         except jax.errors.InconclusiveDimensionOperation as error:
             if self._shapes is not None:
                 error.add_note('In terrazzo.jit, constraints follow a shape: "b, s; s <= 512".')
             raise
+        return traced._replace(is_donated=donated_leaves(self._donated, dynamic))
 
     def _compile(self, traced: Trace) -> Variant:
         device = open_device(self._device)
@@ -236,11 +240,11 @@ def _any_tracer(values: Sequence[Any]) -> bool:
 
 
 def _conversions(
-    leaves: Sequence[Any], is_taken: Sequence[bool], device: Device
+    leaves: Sequence[Any], variant: Variant, device: Device
 ) -> list[tuple[int, Convert]]:
-    found = [
-        (index, conversion(leaf, device)) for index, leaf in compress(enumerate(leaves), is_taken)
-    ]
+    taken = enumerate(compress(enumerate(leaves), variant.is_taken), len(variant.constants))
+    donated = set(variant.program.signature.donated)
+    found = [(index, conversion(leaf, device, n in donated)) for n, (index, leaf) in taken]
     return [(index, convert) for index, convert in found if convert]
 
 

@@ -14,6 +14,7 @@ from terrazzo import ir
 from terrazzo.compiler.driver import compile
 from terrazzo.frontends.jax import private
 from terrazzo.frontends.jax.arrays import is_key
+from terrazzo.frontends.jax.donating import donating
 from terrazzo.frontends.jax.naming import named, names_for
 from terrazzo.frontends.jax.narrowing import Narrowing
 from terrazzo.frontends.jax.platform import lower_function
@@ -69,6 +70,8 @@ def lower(
     try:
         module = _module(main, [types, traced.in_avals])
         module = narrowing.embed(module, constants) if narrowing else module
+        donated = itertools.compress(trace.is_donated, is_taken)
+        module = donating(module, [*[False] * len(taken), *donated])
         program = compile(named(module, names) if names else module, device)
     except _REFUSALS as refusal:
         raise _explained(name, traced.jaxpr, symbolic, device, refusal) from refusal

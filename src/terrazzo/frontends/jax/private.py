@@ -1,6 +1,7 @@
 """Every use of a name that JAX does not make public. An upgrade of JAX starts here."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
@@ -93,10 +94,21 @@ def lowered_names(lowered: Any) -> list[str]:
 
 def argument_locations(exported: jax.export.Exported) -> list[str]:
     """The `loc(...)` of each argument of its @main, the last of which are the leaves it uses."""
+    with _main_of(exported) as main:
+        return [str(argument.location) for argument in main.arguments]
+
+
+def argument_attributes(exported: jax.export.Exported) -> list[str]:
+    """Likewise the dictionary of each, or nothing if they are all empty."""
+    with _main_of(exported) as main:
+        return [*map(str, main.attributes["arg_attrs"])] if "arg_attrs" in main.attributes else []
+
+
+@contextmanager
+def _main_of(exported: jax.export.Exported) -> Iterator[Any]:
     with mlir.make_ir_context():
         module = ir.Module.parse(exported.mlir_module())
-        main: Any = ir.SymbolTable(module.operation)["main"]
-        return [str(argument.location) for argument in main.arguments]
+        yield ir.SymbolTable(module.operation)["main"]
 
 
 def platforms(lowered: Any) -> tuple[str, ...]:

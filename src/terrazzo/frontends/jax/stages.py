@@ -10,24 +10,37 @@ from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.frontends.jax import private
 from terrazzo.frontends.jax.arrays import described_by
+from terrazzo.frontends.jax.donating import donating
 from terrazzo.frontends.jax.naming import as_module, exported_names, named, names_for
 from terrazzo.frontends.jax.platform import lower_function
 from terrazzo.frontends.jax.symbols import module_text
 from terrazzo.frontends.jax.tracing import to_plain
 from terrazzo.lowering.entry import main_function
 from terrazzo.support import Error
+from terrazzo.text import parse_attribute
+from terrazzo.tiling.donation import is_donor
 
 
 def module_of(stage: object) -> ir.Operation:
     if isinstance(stage, jax.export.Exported):
-        return named(module_text(_lower_call(stage)), exported_names(stage))
+        module = donating(module_text(_lower_call(stage)), _donated_by(stage))
+        return named(module, exported_names(stage))
     if isinstance(stage, jax.stages.Lowered):
         names = names_for(private.lowered_names(stage), stage.out_tree)
-        return named(_with_declared_arguments(stage), names)
+        is_donated = [leaf.donated for leaf in jax.tree.leaves(stage.args_info)]
+        return named(donating(_with_declared_arguments(stage), is_donated), names)
     raise Error(
         f"expected JAX's Lowered or Exported, but got {type(stage).__name__}:"
         " pass `jax.jit(f).lower(*arguments)`"
     )
+
+
+def _donated_by(exported: jax.export.Exported) -> list[bool]:
+    """Only its module tells, whose last arguments are the leaves that it uses."""
+    kept, attributes = exported.module_kept_var_idx, private.argument_attributes(exported)
+    pairs = zip(reversed(kept), reversed(attributes), strict=False)
+    donors = {position for position, text in pairs if is_donor(parse_attribute(text))}
+    return [position in donors for position in range(len(exported.in_avals))]
 
 
 def _lower_call(exported: jax.export.Exported) -> jax.stages.Lowered:

@@ -1,4 +1,4 @@
-"""Which arguments of a call are static."""
+"""Which arguments of a call are static, or are picked by another option."""
 
 import inspect
 import operator
@@ -18,7 +18,7 @@ class ArgumentError(Error, TypeError, ValueError):
     """Code that was written for `jax.jit` expects one of the built-in classes."""
 
 
-class Statics:
+class Selection:
     """As in JAX, where only numbers or only names are given, each implies the other."""
 
     def __init__(
@@ -26,17 +26,18 @@ class Statics:
         fn: Callable[..., Any],
         numbers: int | Iterable[int] | None,
         names: str | Iterable[str] | None,
+        option: str = "static",
     ) -> None:
         try:
             self.numbers = {*map(operator.index, _several(numbers))}
         except TypeError:
-            raise ArgumentError(f"static_argnums must be integers, but is {numbers!r}") from None
+            raise ArgumentError(f"{option}_argnums must be integers, but is {numbers!r}") from None
         self.names = _several(names)
         try:
             parameters = inspect.signature(fn).parameters
         except ValueError:  # Some built-in functions do not tell theirs.
             return
-        self._check(list(parameters.values()))
+        self._check(list(parameters.values()), option)
         for number, (name, parameter) in enumerate(parameters.items()):
             if parameter.kind is _Parameter.POSITIONAL_OR_KEYWORD:
                 if numbers is None and name in self.names:
@@ -44,19 +45,23 @@ class Statics:
                 if names is None and number in self.numbers:
                     self.names.add(name)
 
-    def _check(self, parameters: list[_Parameter]) -> None:
+    def _check(self, parameters: list[_Parameter], option: str) -> None:
         kinds = [parameter.kind for parameter in parameters]
         count = sum(kind <= _Parameter.POSITIONAL_OR_KEYWORD for kind in kinds)
         for number in self.numbers:
             if _Parameter.VAR_POSITIONAL not in kinds and not -count <= number < count:
-                raise ArgumentError(f"static_argnums has {number}, but there is no such argument")
+                raise ArgumentError(f"{option}_argnums has {number}, but there is no such argument")
         for name in self.names.difference(parameter.name for parameter in parameters):
             if _Parameter.VAR_KEYWORD not in kinds:
-                raise ArgumentError(f"static_argnames has {name!r}, but there is no such argument")
+                raise ArgumentError(
+                    f"{option}_argnames has {name!r}, but there is no such argument"
+                )
 
     def __bool__(self) -> bool:
         return bool(self.numbers or self.names)
 
+
+class Statics(Selection):
     def split(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Arguments, Values]:
         """The call with None for each static argument, and those apart."""
         count = len(args)

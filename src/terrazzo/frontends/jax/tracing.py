@@ -23,6 +23,7 @@ class Trace(NamedTuple):
     jaxpr: ClosedJaxpr  # PRNG keys go in and come out as their data.
     tree: Any  # Of the results.
     avals: list[Any]  # Of the results, as the function gave them.
+    is_donated: Sequence[bool] = ()  # Of the leaves of the arguments.
 
 
 def name_of(fn: Function) -> str:
