@@ -287,7 +287,6 @@ def test_what_cannot_be_lowered_is_named(fn, message):
         (lambda: terrazzo.jit(abs)(np.array([None])), r"abs got a ndarray as args\[0\]"),
         (lambda: terrazzo.jit(jax.ref.get)(jax.new_ref(X)), "uses a jax.Ref"),
         (lambda: terrazzo.jit(partial(jax.ref.get, jax.new_ref(X)))(), "uses a jax.Ref"),
-        (lambda: terrazzo.jit(jax.lax.convert_element_type, static_argnums=1)(X, "int4"), "i4"),
         (lambda: terrazzo.jit(abs, "tpu"), "unknown device 'tpu'"),
         (lambda: terrazzo.jit("vulkan"), "needs a function"),
         (lambda: terrazzo.jit(abs, static_argnums=1), "static_argnums has 1"),

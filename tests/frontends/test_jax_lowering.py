@@ -69,7 +69,6 @@ def in_a_branch_in_a_loop(lacking, x):
 LACKING = {
     "eig": lambda x: x + jnp.linalg.eigvals(x).real,
     "callback": lambda x: jax.pure_callback(np.sin, jax.ShapeDtypeStruct(x.shape, x.dtype), x),
-    "int4": lambda x: x.astype(jnp.int4).astype(x.dtype),
 }
 DEAD = {
     "alone": lambda lacking, x: (lacking(x), x + 1)[1],
@@ -84,7 +83,7 @@ DEAD = {
 
 @pytest.mark.parametrize(
     ("place", "lacking"),
-    [*((place, "eig") for place in DEAD), ("branch", "callback"), ("barrier", "int4")],
+    [*((place, "eig") for place in DEAD), ("branch", "callback")],
 )
 def test_dead_code_is_not_refused(place, lacking):
     def fn(x):

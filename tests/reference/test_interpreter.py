@@ -120,11 +120,6 @@ def test_a_broadcast_may_transpose_and_gives_a_new_row_major_array():
         ("%r = stablehlo.custom_call @magic(%x) : (tensor<f32>) -> tensor<f32>", "calls @magic"),
         ("%r = call @main(%x) : (tensor<f32>) -> tensor<f32>", "is recursive"),
         ("%r = arith.addf %x, %x : tensor<f32>", "'arith.addf' is not supported"),
-        (
-            """%small = stablehlo.convert %x : (tensor<f32>) -> tensor<f8E5M2>
-            %r = stablehlo.convert %small : (tensor<f8E5M2>) -> tensor<f32>""",
-            "uses tensor<f8E5M2>",
-        ),
     ],
 )
 def test_refusals_come_at_once_and_name_their_line(body, message):

@@ -155,7 +155,6 @@ REFUSALS = [
     (f'"stablehlo.outfeed"(%x) {SAME}', "leaves only as results"),
     (f"stablehlo.uniform_quantize %x {SAME}", "no quantized types"),
     (f"stablehlo.convert %x : ({TENSOR}) -> tensor<2x!quant.uniform<i8:f32, 1.0>>", "quant.uni"),
-    (f"stablehlo.convert %x : ({TENSOR}) -> tensor<2xf8E4M3FN>", "f8E4M3FN"),
     (f"stablehlo.convert %x : ({TENSOR}) -> tensor<*xf32>", "a tensor of booleans"),
     (f"stablehlo.custom_call @mystery(%x) {SAME}", "mystery"),
     (f"stablehlo.custom_call @mystery(%x) : ({TENSOR}) -> tuple<{TENSOR}>", "mystery"),

@@ -23,6 +23,7 @@ PASSES = {
     "cse": "terrazzo.passes.cse:cse",
     "decompose-stablehlo": "terrazzo.lowering.decompose:decompose_stablehlo",
     "derive-tiles": "terrazzo.tiling.propagation:derive_tiles",
+    "emulate-narrow-types": "terrazzo.lowering.narrow_types:emulate_narrow_types",
     "emulate-small-floats": "terrazzo.lowering.small_floats:emulate_small_floats",
     "expand-math": "terrazzo.lowering.expand_math:expand_math",
     "form-kernels": "terrazzo.tiling.outlining:form_kernels",

@@ -22,6 +22,7 @@ LEVELS = {
         "derive-tiles",  # Before anything else can rewrite an op that has a pin.
         "inline-all",
         "symbol-dce",
+        "emulate-narrow-types",
         "decompose-stablehlo",
         "split-complex",
         "canonicalize",

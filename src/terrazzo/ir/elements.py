@@ -57,6 +57,30 @@ def _storage_of(element: Type) -> np.dtype[Any]:
     return dtype_of(element)
 
 
+def _is_sub_byte(element: Type) -> bool:
+    return 1 < width_of(part_of(element)) < 8
+
+
+def has_plain_bytes(part: Type) -> bool:
+    """Whether MLIR's hexadecimal form gives a number as many bytes as we do."""
+    return width_of(part) == 8 * bytes_for(part) or _is_sub_byte(part)
+
+
+def as_held(data: bytes, element: Type) -> bytes:
+    """MLIR's bytes as `DenseElements.data`, where a signed integer is sign-extended."""
+    part = part_of(element)
+    if _is_sub_byte(part) and isinstance(part, IntegerType):
+        return data.translate(bytes(part.wrap(byte) & 0xFF for byte in range(256)))
+    return as_written(data, element)
+
+
+def as_written(data: bytes, element: Type) -> bytes:
+    """MLIR gives a whole byte to a number of fewer bits, and leaves the rest clear."""
+    if not _is_sub_byte(element):
+        return data
+    return data.translate(bytes(byte % (1 << width_of(part_of(element))) for byte in range(256)))
+
+
 def _nested(texts: list[str], shape: Sequence[int]) -> str:
     """Row-major elements as lists of lists, unless there is just one."""
     if len(texts) > 1:
@@ -169,8 +193,8 @@ class DenseElements(Elements):
     def literal(self) -> str:
         part = part_of(self.type.element)
         is_long = self.type.size > MOST_ELEMENTS_IN_DECIMAL and not self.is_splat
-        if is_long and width_of(part) == 8 * bytes_for(part):
-            return f'dense<"0x{self.data.hex().upper()}">'
+        if is_long and has_plain_bytes(part):
+            return f'dense<"0x{as_written(self.data, part).hex().upper()}">'
         return f"dense<{self.listing}>"
 
 

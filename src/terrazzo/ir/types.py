@@ -269,7 +269,9 @@ _NUMPY_NAMES: dict[Type, str] = {
     ComplexType(f64): "complex128",
 }
 _ML_DTYPES_NAMES: dict[Type, str] = {
-    **{FloatType(name): f"float8_{name[2:].lower()}" for name in FLOAT_FORMATS if "f8E" in name},
+    **{FloatType(n): f"float{n[1]}_{n[2:].lower()}" for n in FLOAT_FORMATS if "E" in n},
+    **{IntegerType(width, sign): f"int{width}" for width in (2, 4) for sign in ("", "s")},
+    **{IntegerType(width, "u"): f"uint{width}" for width in (2, 4)},
     bf16: "bfloat16",
 }
 

@@ -9,7 +9,7 @@ from terrazzo import ir
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.reference.movement import edges_for, pad, window_elements
-from terrazzo.reference.numbers import Array, accumulator_type, convert, dtype_of
+from terrazzo.reference.numbers import Array, accumulator_type, as_native, convert, dtype_of
 
 
 def _as_matrices(x: Array, batch: Sequence[int], contracted: Sequence[int]) -> Array:
@@ -42,6 +42,7 @@ def _ragged_dot(op: chlo.RaggedDot, lhs: Array, rhs: Array, sizes: Array) -> Arr
     right = [labels.get(axis, group + 1 + axis) for axis in range(rhs.ndim)]
     free = [label for label in left + right if label not in (*batch, *summed, group)]
     output = [*([group] if op.ragged_axis in summed else []), *batch, *free]
+    sizes = as_native(sizes)
     ends, places = sizes.cumsum(-1)[..., None], np.arange(lhs.shape[op.ragged_axis])
     belongs = (ends - sizes[..., None] <= places) & (places < ends)
     lhs, rhs, belongs = (convert(x, accumulator_type(dtype)) for x in (lhs, rhs, belongs))

@@ -11,17 +11,23 @@ import numpy as np
 from terrazzo import ir
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo.base import bit_width
 from terrazzo.reference import complexes, special
 from terrazzo.reference.numbers import (
     Array,
     as_double,
+    as_native,
     convert,
     dtype_of,
     in_total_order,
     is_float,
     is_inexact,
+    is_narrow,
+    narrow_format,
+    native_type,
     signed_bits,
     unsigned_bits,
+    width_of,
 )
 
 Function = Callable[..., Any]
@@ -67,14 +73,15 @@ def _shift_right_arithmetic(x: Array, amount: Array) -> Any:
 
 
 def _multiply_high(lhs: Array, rhs: Array) -> Any:
-    return np.asarray(lhs.astype(object) * rhs.astype(object) >> 8 * lhs.itemsize, lhs.dtype)
+    product = as_native(lhs).astype(object) * as_native(rhs).astype(object)
+    return np.asarray(product >> width_of(lhs.dtype), native_type(lhs.dtype))
 
 
 def _count_leading_zeros(x: Array) -> Any:
     filled = unsigned_bits(x)
     for distance in (1, 2, 4, 8, 16, 32):
         filled = filled | (filled >> distance)
-    return np.bitwise_count(~filled)
+    return width_of(x.dtype) - np.bitwise_count(filled)
 
 
 # --- Floats and complex numbers ---
@@ -152,6 +159,7 @@ def _erf_inv(x: Array) -> Any:
 def _compare(op: hlo.Compare, lhs: Array, rhs: Array) -> Any:
     if op.compare_type == "TOTALORDER":
         lhs, rhs = in_total_order(lhs), in_total_order(rhs)
+    lhs, rhs = as_native(lhs), as_native(rhs)
     holds = getattr(operator, op.comparison_direction.lower())
     if lhs.dtype.kind == "c":
         return np.where(lhs.real == rhs.real, holds(lhs.imag, rhs.imag), holds(lhs.real, rhs.real))
@@ -161,15 +169,17 @@ def _compare(op: hlo.Compare, lhs: Array, rhs: Array) -> Any:
 def _bitcast(op: hlo.BitcastConvert, x: Array) -> Array:
     dtype = dtype_of(op.result)
     if x.dtype == dtype or op.operand.shaped.rank == op.result.shaped.rank:
-        return x.view(dtype)
-    flat = np.ascontiguousarray(x).reshape(-1)
-    data = np.packbits(flat, bitorder="little") if x.dtype.kind == "b" else flat.view(np.uint8)
-    if dtype.kind == "b":
-        data = np.unpackbits(data, bitorder="little")
+        return unsigned_bits(x).view(dtype) if is_narrow(x.dtype) else x.view(dtype)
+    data = np.ascontiguousarray(x).reshape(-1).view(np.uint8)
+    old, new = (min(bit_width(value.shaped.element), 8) for value in (op.operand, op.result))
+    if old != new:
+        bits = np.unpackbits(data[:, None], axis=1, count=old, bitorder="little")
+        data = np.packbits(bits.reshape(-1, new), axis=1, bitorder="little").ravel()
     return data.view(dtype).reshape(op.result.shaped.shape)
 
 
 def _reduce_precision(op: hlo.ReducePrecision, x: Array) -> Any:
+    form, dtype, x = narrow_format(x.dtype), x.dtype, as_native(x)
     one = int(unsigned_bits(np.ones((), x.dtype)))
     fraction_bits = (one & -one).bit_length() - 1
     bits = unsigned_bits(x)
@@ -177,15 +187,27 @@ def _reduce_precision(op: hlo.ReducePrecision, x: Array) -> Any:
         nearly_half, is_odd = (1 << dropped - 1) - 1, (bits >> dropped) & 1
         bits = (bits + nearly_half + is_odd) >> dropped << dropped
     rounded = as_double(np.asarray(bits).view(x.dtype))
-    if op.exponent_bits < 8 * x.itemsize - 1 - fraction_bits:
+    if op.exponent_bits < (form.exponent_bits if form else 8 * x.itemsize - 1 - fraction_bits):
         too_large = 2.0 ** (1 << op.exponent_bits - 1)
         size = np.where(np.abs(rounded) >= too_large, np.inf, np.abs(rounded))
         rounded = np.copysign(np.where(size < 4 / too_large, 0, size), rounded)
-    return np.where(np.isnan(x), x, convert(rounded, x.dtype))
+    return convert(np.where(np.isnan(x), x, convert(rounded, x.dtype)), dtype)
 
 
 # --- The table ---
 
+# These see the bits of their operands.
+_BITWISE: dict[type[ir.Operation], Function] = {
+    hlo.Convert: lambda x: x,
+    hlo.CountLeadingZeros: _count_leading_zeros,
+    hlo.Popcnt: lambda x: np.bitwise_count(unsigned_bits(x)),
+    hlo.Select: np.where,
+    hlo.ShiftLeft: _shift_left,
+    hlo.ShiftRightArithmetic: _shift_right_arithmetic,
+    hlo.ShiftRightLogical: _shift_right_logical,
+    chlo.Mulhi: _multiply_high,
+    chlo.NextAfter: lambda x, goal: np.where(x == goal, goal, np.nextafter(x, goal)),
+}
 # Their results are exact, or are rounded just once as they stand.
 _EXACT: dict[type[ir.Operation], Function] = {
     hlo.Abs: np.abs,
@@ -194,8 +216,6 @@ _EXACT: dict[type[ir.Operation], Function] = {
     hlo.Ceil: np.ceil,
     hlo.Clamp: lambda low, x, high: _minimum(_maximum(x, low), high),
     hlo.Complex: complexes.join,
-    hlo.Convert: lambda x: x,
-    hlo.CountLeadingZeros: _count_leading_zeros,
     hlo.Floor: np.floor,
     hlo.Fma: _fma,
     hlo.Imag: np.imag,
@@ -206,21 +226,14 @@ _EXACT: dict[type[ir.Operation], Function] = {
     hlo.Negate: np.negative,
     hlo.Not: np.invert,
     hlo.Or: np.bitwise_or,
-    hlo.Popcnt: lambda x: np.bitwise_count(unsigned_bits(x)),
     hlo.Real: np.real,
     hlo.RoundNearestEven: np.rint,
-    hlo.Select: np.where,
-    hlo.ShiftLeft: _shift_left,
-    hlo.ShiftRightArithmetic: _shift_right_arithmetic,
-    hlo.ShiftRightLogical: _shift_right_logical,
     hlo.Subtract: np.subtract,
     hlo.Xor: np.bitwise_xor,
     chlo.Conj: np.conjugate,
     chlo.IsInf: np.isinf,
     chlo.IsNegInf: lambda x: x == -np.inf,
     chlo.IsPosInf: lambda x: x == np.inf,
-    chlo.Mulhi: _multiply_high,
-    chlo.NextAfter: lambda x, goal: np.where(x == goal, goal, np.nextafter(x, goal)),
     chlo.Square: lambda x: x * x,
 }
 # These see floats and complex numbers in double precision.
@@ -272,17 +285,24 @@ def _apply(op: hlo.Elementwise, function: Function, *operands: Array) -> Array:
     return convert(function(*operands), dtype_of(op.result))
 
 
+def _bitwise(op: hlo.Elementwise, *operands: Array) -> Array:
+    return _apply(op, _BITWISE[type(op)], *operands)
+
+
 def _exact(op: hlo.Elementwise, *operands: Array) -> Array:
-    return _apply(op, _EXACT[type(op)], *operands)
+    return _apply(op, _EXACT[type(op)], *map(as_native, operands))
 
 
 def _widened(op: hlo.Elementwise, *operands: Array) -> Array:
-    wide = (as_double(x) if is_inexact(x.dtype) else x for x in operands)
+    """A narrow float's result goes through f32, whose underflow makes NaN of an f8E8M0FNU."""
+    wide = (as_double(x) if is_inexact(x.dtype) else as_native(x) for x in operands)
     own = complexes.FUNCTIONS.get(type(op)) if operands[0].dtype.kind == "c" else None
-    return _apply(op, own or _WIDENED[type(op)], *wide)
+    function, dtype = own or _WIDENED[type(op)], native_type(dtype_of(op.result))
+    return _apply(op, lambda *xs: convert(function(*xs), dtype), *wide)
 
 
 MEANINGS: dict[type[ir.Operation], Function] = {
+    **dict.fromkeys(_BITWISE, _bitwise),
     **dict.fromkeys(_EXACT, _exact),
     **dict.fromkeys(_WIDENED, _widened),
     hlo.BitcastConvert: _bitcast,

@@ -11,7 +11,7 @@ from terrazzo import ir
 from terrazzo.artifact.sizes import CallSizes
 from terrazzo.dialects import chlo, func, sdy, sizes
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo.base import ORDINARY, SCALAR, TOKEN, tensor_of
+from terrazzo.dialects.stablehlo.base import SCALAR, TENSOR, TOKEN
 from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
 from terrazzo.dialects.stablehlo.lapack import routine_of
 from terrazzo.passes.inline import inline_all
@@ -41,7 +41,6 @@ Evaluate = Callable[[Frame, Sequence[Any]], Sequence[Any]]
 _MEANINGS = elementwise.MEANINGS | movement.MEANINGS | contractions.MEANINGS | linear.MEANINGS
 # These take a function for each of the op's regions before its operands, and give a list.
 _LIST_MEANINGS = reductions.MEANINGS | ordering.MEANINGS | random.MEANINGS | batch_norms.MEANINGS
-_SUPPORTED = tensor_of(ORDINARY)
 
 
 def interpreter(module: ir.Operation) -> Callable[..., list[Array]]:
@@ -240,8 +239,8 @@ def _check_types(op: ir.Operation, values: Sequence[ir.Value]) -> None:
     for value in values:
         # What a tuple holds has been checked where it was made.
         is_plumbing = value.type is TOKEN or isinstance(value.type, ir.TupleType)
-        if not is_plumbing and not _SUPPORTED.test(value.type):
-            raise op.error(f"uses {value.type}, which is not {_SUPPORTED.description}")
+        if not is_plumbing and not TENSOR.test(value.type):
+            raise op.error(f"uses {value.type}, which is not {TENSOR.description}")
 
 
 def _wrapped(number: int, value: ir.Value) -> Array:

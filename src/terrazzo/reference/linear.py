@@ -41,7 +41,7 @@ def factor(a: Array, is_lower: bool) -> tuple[Array, Array]:
 def _cholesky(op: hlo.Cholesky, a: Array) -> Array:
     both, status = factor(a, op.lower)
     triangle = np.tril(both) if op.lower else np.triu(both)
-    return np.where(status[..., None, None] == 0, triangle, a.dtype.type(np.nan))
+    return np.where(status[..., None, None] == 0, triangle, convert(np.array(np.nan), a.dtype))
 
 
 def solve(op: hlo.TriangularSolve | lapack.Trsm, a: Array, b: Array) -> Array:

@@ -183,7 +183,7 @@ MEANINGS: dict[type[ir.Operation], Callable[..., Array]] = {
     hlo.Broadcast: lambda op, x: np.broadcast_to(x, op.result.shaped.shape),
     hlo.BroadcastInDim: _broadcast_in_dim,
     hlo.Concatenate: lambda op, *pieces: np.concatenate(pieces, op.dimension),
-    hlo.Constant: lambda op: op.value.array,
+    hlo.Constant: lambda op: convert(op.value.array, dtype_of(op.result)),
     hlo.DynamicBroadcastInDim: _broadcast_in_dim,
     hlo.DynamicGather: _gather,
     hlo.DynamicIota: _iota,

@@ -7,36 +7,80 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrazzo import ir
+from terrazzo.support.floats import FLOAT_FORMATS, FloatFormat
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+# The types of `ml_dtypes` that take one byte, each with its element type.
+_NARROW = {
+    ir.dtype_of(element): element
+    for element in (
+        *(ir.IntegerType(width, sign) for width in (2, 4) for sign in ("", "u")),
+        *(ir.FloatType(name) for name, form in FLOAT_FORMATS.items() if form.width <= 8),
+    )
+}
 
 
 def dtype_of(value: ir.Value) -> DType:
     return ir.dtype_of(value.shaped.element)
 
 
+def is_narrow(dtype: DType) -> bool:
+    return dtype in _NARROW
+
+
+def width_of(dtype: DType) -> int:
+    return _NARROW[dtype].width if is_narrow(dtype) else 8 * dtype.itemsize
+
+
+def narrow_format(dtype: DType) -> FloatFormat | None:
+    return FLOAT_FORMATS.get(str(_NARROW.get(dtype)))
+
+
+def native_type(dtype: DType) -> DType:
+    """For a narrow type, one of NumPy's own that has all its numbers. Any other stays."""
+    element = _NARROW.get(dtype)
+    if isinstance(element, ir.IntegerType):
+        return np.dtype(np.uint8 if element.is_unsigned else np.int8)
+    return dtype if element is None else np.dtype(np.float32)
+
+
+def as_native(x: Array) -> Array:
+    return x.astype(native_type(x.dtype)) if is_narrow(x.dtype) else x
+
+
 def is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype == BFLOAT16
+    return native_type(dtype).kind == "f" or dtype == BFLOAT16
 
 
 def is_inexact(dtype: DType) -> bool:
-    return dtype.kind not in "biu"
+    return native_type(dtype).kind not in "biu"
 
 
 def unsigned_bits(x: Array) -> Array:
-    return x.view(f"u{x.itemsize}")
+    bits = x.view(f"u{x.itemsize}")
+    return np.asarray(bits & (1 << width_of(x.dtype)) - 1) if is_narrow(x.dtype) else bits
 
 
 def signed_bits(x: Array) -> Array:
-    return x.view(f"i{x.itemsize}")
+    bits, spare = x.view(f"i{x.itemsize}"), 8 * x.itemsize - width_of(x.dtype)
+    return np.asarray(bits << spare >> spare) if spare else bits
+
+
+def from_bits(bits: Array, dtype: DType) -> Array:
+    """The numbers whose bits are the lowest of some integers."""
+    return unsigned_bits(bits.astype(f"u{dtype.itemsize}").view(dtype)).view(dtype)
 
 
 def in_total_order(x: Array) -> Array:
     """Integers that sort as -NaN, -inf, ..., -0.0, 0.0, ..., inf, NaN."""
-    bits = signed_bits(x)
+    bits, form = signed_bits(x), narrow_format(x.dtype)
+    if form and not form.is_signed:
+        return unsigned_bits(x)
+    if form and form.nans == "minus zero":
+        return np.where(bits == -128, bits, np.where(bits < 0, -128 - bits, bits))
     return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
@@ -50,7 +94,7 @@ def accumulator_type(dtype: DType) -> DType:
         return np.dtype(np.clongdouble if dtype == np.complex128 else np.complex128)
     if is_float(dtype):
         return np.dtype(np.longdouble if dtype == np.float64 else np.float64)
-    return dtype
+    return native_type(dtype)
 
 
 def convert(x: Array, dtype: DType) -> Array:
@@ -60,17 +104,20 @@ def convert(x: Array, dtype: DType) -> Array:
         return x
     if x.dtype.kind == "c" and dtype.kind != "c":
         x = x.real
-    if x.dtype == BFLOAT16:
-        x = x.astype(np.float32)
-    if is_float(x.dtype) and dtype.kind in "iu":
-        return _saturate(as_double(x), dtype)
-    if dtype == BFLOAT16 and x.dtype != np.float32:
+    x = x.astype(np.float32) if x.dtype == BFLOAT16 else as_native(x)
+    if native_type(dtype).kind in "iu":
+        x = _saturate(as_double(x), dtype) if is_float(x.dtype) else x
+        return from_bits(x, dtype) if is_narrow(dtype) else x.astype(dtype)
+    form = narrow_format(dtype)
+    if (form or dtype == BFLOAT16) and x.dtype != np.float32:
         x = _round_to_odd(x)
+    if form and form.nans == "none":
+        x = np.where(np.isnan(x), np.float32(-0.0), x)  # As in XLA, whatever its sign.
     return x.astype(dtype)
 
 
 def _saturate(x: Array, dtype: DType) -> Array:
-    limits = np.iinfo(dtype)
+    limits, dtype = ml_dtypes.iinfo(dtype), native_type(dtype)  # type: ignore[no-untyped-call]
     # The greatest 64-bit integers are not floats, but the power of two above them is.
     is_above = x >= float(limits.max + 1)
     inside = np.where(is_above | np.isnan(x), 0, np.maximum(x, limits.min)).astype(dtype)

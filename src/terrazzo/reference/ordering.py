@@ -9,7 +9,7 @@ from terrazzo import ir
 from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.reference.movement import pad, window_elements
-from terrazzo.reference.numbers import Array, convert, dtype_of, in_total_order, is_float
+from terrazzo.reference.numbers import Array, as_native, convert, dtype_of, in_total_order, is_float
 from terrazzo.reference.reductions import Combine, combine_into
 
 
@@ -47,7 +47,7 @@ def _merge_runs(rows: Sequence[Array], width: int, comparator: Combine) -> list[
 
 
 def _top_k(op: chlo.TopK, x: Array) -> list[Array]:
-    key = in_total_order(x) if is_float(x.dtype) else x
+    key = in_total_order(x) if is_float(x.dtype) else as_native(x)
     order = np.argsort(~key, axis=-1, kind="stable")[..., : op.k]
     return [np.take_along_axis(x, order, -1), order.astype(np.int32)]
 

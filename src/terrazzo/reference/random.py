@@ -10,7 +10,16 @@ import numpy as np
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.reference.numbers import Array, as_double, convert, dtype_of, is_float, unsigned_bits
+from terrazzo.reference.numbers import (
+    Array,
+    as_double,
+    convert,
+    dtype_of,
+    from_bits,
+    is_float,
+    native_type,
+    unsigned_bits,
+)
 
 WORD, DOUBLE_WORD = 1 << 32, 1 << 64
 
@@ -70,7 +79,7 @@ def _rng_bit_generator(op: hlo.RngBitGenerator, state: Array) -> list[Array]:
         words, used = _threefry_words(key, counter, shape or (1,))
     carry, low = divmod(counter + used, DOUBLE_WORD)
     following = np.array([key, low, carry % DOUBLE_WORD][: len(state)], np.uint64)
-    output = words.astype(f"u{dtype.itemsize}").view(dtype).reshape(shape)
+    output = from_bits(words, dtype).reshape(shape)
     return [following.view(state.dtype), output]
 
 
@@ -79,7 +88,8 @@ def draw(op: hlo.Rng, generator: np.random.Generator, a: Array, b: Array) -> Arr
     if op.rng_distribution == "NORMAL":
         return convert(as_double(a) + as_double(b) * generator.standard_normal(shape), a.dtype)
     if not is_float(a.dtype):
-        return generator.integers(int(a), max(int(b), int(a) + 1), shape, a.dtype)
+        end = max(int(b), int(a) + 1)
+        return convert(generator.integers(int(a), end, shape, native_type(a.dtype)), a.dtype)
     share = generator.random(shape)
     x = convert(as_double(a) * (1 - share) + as_double(b) * share, a.dtype)
     return np.where((a <= x) & (x < b), x, a)

@@ -127,7 +127,7 @@ def combine_into(
     if (ufunc := _arithmetic(body)) and is_float(results[0].dtype) and results[0].itemsize < 4:
         wide = results[0].astype(np.float32)
         ufunc.at(wide, targets, updates[0].astype(np.float32))
-        results[0][targets] = wide[targets]
+        results[0][targets] = convert(wide[targets], results[0].dtype)
         return
     for group in _rounds(targets):
         places = targets[group]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from terrazzo import ir
 from terrazzo.ir import registry
-from terrazzo.ir.elements import width_of
+from terrazzo.ir.elements import as_held, width_of
 from terrazzo.support import Error, Source
 from terrazzo.support.limits import FREE_EXPANSION, MOST_EXPANSION
 from terrazzo.text import affine_parser, literals
@@ -184,7 +184,9 @@ class AttributeParser(TypeParser):
             if keyword == "sparse":
                 return literals.sparse(self, first, second, type)
             blob = self._resources.blob(name)
-            return ir.DenseResource(literals.static_shape(type), blob.data, name, blob.alignment)
+            shaped = literals.static_shape(type)
+            data = as_held(blob.data, shaped.element)
+            return ir.DenseResource(shaped, data, name, blob.alignment)
 
     # --- Locations ---
 

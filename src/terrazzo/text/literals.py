@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from terrazzo import ir
-from terrazzo.ir.elements import bytes_for, part_of, width_of
+from terrazzo.ir.elements import as_held, has_plain_bytes, part_of, width_of
 from terrazzo.support import Error
 from terrazzo.support.floats import float_to_bits
 from terrazzo.support.limits import MOST_RANK, check_literal_width
@@ -194,8 +194,8 @@ def _from_bytes(data: bytes, type: ir.ShapedType) -> ir.DenseElements:
     element_bytes = each * (1 + (part is not type.element))
     if len(data) not in (element_bytes, element_bytes * type.size):
         raise Error(f"{len(data)} bytes do not make a {type}")
-    if width_of(part) == 8 * bytes_for(part):
-        return ir.DenseElements.of_bytes(type, data)
+    if has_plain_bytes(part):
+        return ir.DenseElements.of_bytes(type, as_held(data, part))
     numbers = (int.from_bytes(data[i : i + each], "little") for i in range(0, len(data), each))
     return ir.DenseElements.of_integers(type, (n % (1 << width_of(part)) for n in numbers))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from terrazzo import ir
+from terrazzo.ir.elements import as_written
 from terrazzo.ir.interning import bare_or_quoted, quoted
 from terrazzo.text.literals import BYTES, accept_bytes
 from terrazzo.text.scanner import STRING, Scanner
@@ -127,4 +128,5 @@ def _resources_in(root: ir.Operation) -> Iterator[ir.DenseResource]:
 
 
 def _hexadecimal(resource: ir.DenseResource) -> str:
-    return (resource.alignment.to_bytes(4, "little") + resource.data).hex().upper()
+    data = as_written(resource.data, resource.type.element)
+    return (resource.alignment.to_bytes(4, "little") + data).hex().upper()

@@ -49,13 +49,17 @@ COMPLEX = Constraint(
     "complex numbers", {ir.ComplexType(ir.f32), ir.ComplexType(ir.f64)}.__contains__
 )
 ANY_ELEMENT = Constraint("booleans or numbers", (FLOAT | INTEGER | BOOLEAN | COMPLEX).test)
-# The verifiers also know 8-bit floats and integers of less than a byte, which nothing computes.
+# No device computes in these, so they are emulated on bytes.
+NARROW = Constraint(
+    "integers of 2 or 4 bits, or floats of 4, 6 or 8",
+    lambda element: (
+        (INTEGER.test(element) and bit_width(element) < 8)
+        or (FLOAT.test(element) and bit_width(element) <= 8)
+    ),
+)
 ORDINARY = Constraint(
     "booleans, integers of 8 to 64 bits, f16, bf16, f32, f64 or complex numbers",
-    lambda element: (
-        ANY_ELEMENT.test(element)
-        and (element is ir.i1 or bit_width(element) >= (16 if FLOAT.test(element) else 8))
-    ),
+    lambda element: ANY_ELEMENT.test(element) and not NARROW.test(element),
 )
 
 

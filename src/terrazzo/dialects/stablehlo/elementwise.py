@@ -384,10 +384,11 @@ class BitcastConvert(Elementwise, name="stablehlo.bitcast_convert"):
     def verify_sized(self) -> None:
         sides = self.operand.shaped, self.result.shaped
         narrow, wide = sorted(sides, key=lambda type: bit_width(type.element))
-        pieces = bit_width(wide.element) // bit_width(narrow.element)
+        pieces, spare = divmod(bit_width(wide.element), bit_width(narrow.element))
         if COMPLEX.test(narrow.element) != COMPLEX.test(wide.element):
             raise self.error("cannot convert between complex and real numbers")
-        if not same_shape(narrow.shape, (*wide.shape, pieces) if pieces > 1 else wide.shape):
+        shape = (*wide.shape, pieces) if pieces > 1 else wide.shape
+        if spare or not same_shape(narrow.shape, shape):
             raise self.error(f"cannot read the bits of {sides[0]} as {sides[1]}")
 
 

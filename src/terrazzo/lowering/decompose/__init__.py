@@ -15,10 +15,9 @@ In that core:
 """
 
 from terrazzo import ir
-from terrazzo.dialects import chlo, sizes
+from terrazzo.dialects import sizes
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import ORDINARY
-from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
 from terrazzo.lowering.decompose import (
     batch_norms,
     bodies,
@@ -79,10 +78,7 @@ __all__ = ["CORE", "decompose_stablehlo"]
 
 def decompose_stablehlo(module: ir.Operation) -> None:
     """Rewrite StableHLO and CHLO to a few core ops."""
-    plumbing.inline_named_functions(module)
-    remove_dead_code(module)
-    chlo.replace_calls_to_functions(module)
-    plumbing.remove_tuples_and_tokens(module)
+    plumbing.remove_plumbing(module)
     for op in module.walk():
         for value in (*op.operands, *op.results):
             if isinstance(value.type, ir.TensorType) and not ORDINARY.test(value.type.element):

@@ -1,9 +1,10 @@
 """Takes out what computes nothing: composites' wrappers, tuples, tokens and annotations."""
 
 from terrazzo import ir, tensor
-from terrazzo.dialects import sdy
+from terrazzo.dialects import chlo, sdy
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import TOKEN
+from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
 from terrazzo.ir import Value
 from terrazzo.passes.inline import inline_all
 from terrazzo.rewrite import RuleSet, m
@@ -29,7 +30,15 @@ def fold_process_id(root: hlo.ProcessId) -> Value:
     return tensor.scalar(0, root.result.shaped.element).value
 
 
-def inline_named_functions(module: ir.Operation) -> None:
+def remove_plumbing(module: ir.Operation) -> None:
+    """Leaves only tensors, and no op that stands for a function."""
+    _inline_named_functions(module)
+    remove_dead_code(module)
+    chlo.replace_calls_to_functions(module)
+    _remove_tuples_and_tokens(module)
+
+
+def _inline_named_functions(module: ir.Operation) -> None:
     """Expands the ops that name a function of the module."""
     tables = ir.SymbolTables()
     calls = [c for c in module.find(hlo.CustomCall) if c.call_target_name == hlo.ApproxTopK.target]
@@ -52,7 +61,7 @@ def _start_of_sort(call: hlo.CustomCall, asked: hlo.ApproxTopK) -> list[Value]:
     return [x.slice(asked.axis, 0, count).value for x in whole]
 
 
-def remove_tuples_and_tokens(module: ir.Operation) -> None:
+def _remove_tuples_and_tokens(module: ir.Operation) -> None:
     """Items come straight from where a tuple was made. A token becomes an empty tensor."""
     ops = [op for op in module.walk() if any(map(_is_plumbing, (*op.operands, *op.results)))]
     for op in ops:

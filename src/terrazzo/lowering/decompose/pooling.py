@@ -13,9 +13,11 @@ RULES = RuleSet()
 
 
 @expands(RULES, hlo.SelectAndScatter)
-def select_then_scatter(
-    root: hlo.SelectAndScatter, x: Tensor, source: Tensor, init: Tensor
-) -> Tensor:
+def select_then_scatter(root: hlo.SelectAndScatter, *operands: Tensor) -> Tensor:
+    return pooling_gradient(root, *operands)
+
+
+def pooling_gradient(root: hlo.SelectAndScatter, x: Tensor, source: Tensor, init: Tensor) -> Tensor:
     """Along an axis that the window neither spans nor skips, the scatters are independent."""
     initial, combine = init.to(root.result.shaped.element).broadcast(x.shape), body_of(root.scatter)
     if not x.rank:

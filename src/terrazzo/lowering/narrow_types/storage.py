@@ -1,0 +1,209 @@
+"""Gives each narrow value the type of a byte, and writes out the ops that read its bits.
+
+Inside a program a signed integer is sign-extended, so that widening it is a plain `convert`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from terrazzo import ir, tensor
+from terrazzo.dialects import chlo, func, sdy
+from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo.base import FLOAT, INTEGER, NARROW, SIGNED, bit_width
+from terrazzo.lowering.entry import keep_signature, main_function
+from terrazzo.lowering.narrow_types import floats
+from terrazzo.lowering.narrow_types.floats import BYTE, format_of
+from terrazzo.tensor import Tensor, unsigned_type, unwrap, wrap
+from terrazzo.tiling.propagation import TILE
+
+# These do to a byte what they would do to the number in it.
+_MOVES = (
+    *(hlo.Broadcast, hlo.BroadcastInDim, hlo.Concatenate, hlo.Pad, hlo.Reshape, hlo.Reverse),
+    *(hlo.Select, hlo.Slice, hlo.Transpose, hlo.Gather, hlo.TorchIndexSelect, hlo.DynamicSlice),
+    *(hlo.DynamicUpdateSlice, hlo.DynamicBroadcastInDim, hlo.DynamicGather, hlo.DynamicPad),
+    *(hlo.DynamicReshape, hlo.RealDynamicSlice, hlo.GetDimensionSize, hlo.OptimizationBarrier),
+    *(hlo.CustomCall, hlo.Return, func.Call, func.Return, sdy.Annotation),
+)
+
+
+class Stored(NamedTuple):
+    """A tensor of any type, as it is held."""
+
+    held: Tensor
+    element: ir.Type
+
+    @property
+    def bits(self) -> Tensor:
+        """As an unsigned integer, with any spare bits clear."""
+        bits = self.held.bitcast(unsigned_type(self.held.element))
+        is_extended = NARROW.test(self.element) and SIGNED.test(self.element)
+        return bits & _mask(self.element) if is_extended else bits
+
+
+def is_narrow(value: ir.Value) -> bool:
+    return NARROW.test(ir.element_of(value.type))
+
+
+def works_on_bytes(op: ir.Operation) -> bool:
+    """Whether `store_in_bytes` takes the op as it is."""
+    return isinstance(op, _MOVES) or bool(op.regions) or _reads_bits(op)
+
+
+def _reads_bits(op: ir.Operation) -> bool:
+    return op.compare_type == "TOTALORDER" if isinstance(op, hlo.Compare) else type(op) in _FORMULAS
+
+
+def values_in(root: ir.Operation) -> Iterator[ir.Value]:
+    for op in root.walk():
+        yield from op.results
+        for region in op.regions:
+            for block in region.blocks:
+                yield from block.arguments
+
+
+def replace(op: ir.Operation, results: Sequence[Tensor]) -> None:
+    """A pin passes to the ops that now make the results."""
+    for x in results if TILE in op.attributes else ():
+        if x.value.op is not None:
+            x.value.op.attributes.setdefault(TILE, op.attributes[TILE])
+    op.replace(unwrap(results))
+
+
+def store_in_bytes(module: ir.Operation) -> None:
+    main = main_function(module)
+    declared = main.function_type
+    if _signature_in_bytes(declared) is not declared:
+        keep_signature(main, main)
+    readers = [
+        (op, [v.shaped.element for v in op.operands], op.results[-1].shaped.element)
+        for op in module.walk()
+        if _reads_bits(op) and any(map(is_narrow, (*op.operands, *op.results)))
+    ]
+    for value in values_in(module):
+        value.type = _in_bytes(value.type)
+    for function in module.find(func.Func):
+        function.function_type = _signature_in_bytes(function.function_type)
+    for op, elements, result in readers:
+        with ir.before(op):
+            operands = map(Stored, wrap(op.operands), elements)
+            replace(op, _FORMULAS[type(op)](op, result, *operands))
+    _exchange_with_caller(main.body, declared)
+
+
+def _holder(element: ir.Type) -> ir.Type:
+    if not NARROW.test(element):
+        return element
+    return ir.i8 if SIGNED.test(element) else BYTE
+
+
+def _in_bytes(type: ir.Type) -> ir.Type:
+    element = ir.element_of(type)
+    return ir.shaped_like(type, _holder(element)) if NARROW.test(element) else type
+
+
+def _signature_in_bytes(type: ir.FunctionType) -> ir.FunctionType:
+    return ir.FunctionType(tuple(map(_in_bytes, type.inputs)), tuple(map(_in_bytes, type.results)))
+
+
+def _mask(element: ir.Type) -> int:
+    return (1 << bit_width(element)) - 1
+
+
+def _from_bits(bits: Tensor, element: ir.Type) -> Tensor:
+    """How the number is held whose bits are the lowest of an integer."""
+    if element is ir.i1:
+        return bits & 1 != 0
+    if not NARROW.test(element):
+        return bits.to(unsigned_type(element)).bitcast(element)
+    byte, spare = bits.to(_holder(element)), 8 - bit_width(element)
+    if SIGNED.test(element):
+        return (byte << spare).apply(hlo.ShiftRightArithmetic, spare)
+    return byte & _mask(element) if spare else byte
+
+
+def _exchange_with_caller(body: ir.Block, declared: ir.FunctionType) -> None:
+    """`ml_dtypes` ignores the spare bits of an integer, and mostly leaves them clear."""
+    assert body.first is not None
+    with ir.before(body.first):
+        for argument, element in zip(
+            body.arguments, map(ir.element_of, declared.inputs), strict=True
+        ):
+            if NARROW.test(element) and INTEGER.test(element):
+                users, held = list(argument.users), _from_bits(Tensor(argument), element)
+                for user in users:
+                    user.replace_operand(argument, held.value)
+    with ir.before(end := body.terminator):
+        end.operands = [
+            (Tensor(value) & _mask(element)).value
+            if NARROW.test(element) and SIGNED.test(element)
+            else value
+            for value, element in zip(
+                end.operands, map(ir.element_of, declared.results), strict=True
+            )
+        ]
+
+
+# --- The ops that read bits. Each takes the element type that its last result had. ---
+
+
+def _constant(op: hlo.Constant, element: ir.Type) -> list[Tensor]:
+    """The attribute holds its elements as the program does, so its bytes are not even copied."""
+    return [Tensor(hlo.Constant(ir.DenseElements(op.result.shaped, op.value.data)).result)]
+
+
+def _convert(op: hlo.Convert, element: ir.Type, source: Stored) -> list[Tensor]:
+    x = source.held
+    if source.element is element:
+        return [x]
+    if NARROW.test(source.element) and FLOAT.test(source.element):
+        wide = ir.f64 if tensor.real_type(element) is ir.f64 else ir.f32
+        x = floats.decode(x, format_of(source.element), wide)
+    if not NARROW.test(element):
+        return [x.to(element)]
+    x = x.real()
+    if FLOAT.test(element):
+        return [floats.encode(floats.roundable(x, format_of(element)), format_of(element))]
+    if x.is_float:
+        least = -(1 << bit_width(element) - 1) if SIGNED.test(element) else 0
+        return [x.to(_holder(element)).maximum(least).minimum(least + _mask(element))]
+    return [_from_bits(x, element)]
+
+
+def _bitcast(op: hlo.BitcastConvert, element: ir.Type, source: Stored) -> list[Tensor]:
+    bits, shape = source.bits, op.result.shaped.shape
+    if bits.rank > len(shape):
+        pieces = bits.to(unsigned_type(_holder(element)))
+        bits = tensor.reduce(pieces << _offsets(pieces, source.element), [len(shape)], hlo.Or)
+    elif bits.rank < len(shape):
+        copies = bits.broadcast(shape, range(bits.rank))
+        bits = copies >> _offsets(copies, element)
+    return [_from_bits(bits, element)]
+
+
+def _offsets(words: Tensor, piece: ir.Type) -> Tensor:
+    """The first bit of each piece along the last axis."""
+    return tensor.iota(words.shape, words.rank - 1, words.element) * bit_width(piece)
+
+
+def _compare(op: hlo.Compare, element: ir.Type, *operands: Stored) -> list[Tensor]:
+    lhs, rhs = (floats.total_order_key(x.held, format_of(x.element)) for x in operands)
+    return [lhs.compare(op.comparison_direction, rhs)]
+
+
+def _next_after(op: chlo.NextAfter, element: ir.Type, x: Stored, goal: Stored) -> list[Tensor]:
+    return [floats.next_after(x.held, goal.held, format_of(element))]
+
+
+def _random_bits(op: hlo.RngBitGenerator, element: ir.Type, state: Stored) -> list[Tensor]:
+    following, bits = wrap(ir.insert(op.clone()).results)
+    return [following, _from_bits(bits, element)]
+
+
+_FORMULAS: dict[type[ir.Operation], Callable[..., list[Tensor]]] = {
+    hlo.BitcastConvert: _bitcast,
+    hlo.Compare: _compare,
+    hlo.Constant: _constant,
+    hlo.Convert: _convert,
+    hlo.RngBitGenerator: _random_bits,
+    chlo.NextAfter: _next_after,
+}
