@@ -207,6 +207,7 @@ SELECTIONS = {
     "mixed": lambda x: x[x[:, 0] > 0, x.new_ones((), dtype=torch.long)[None]],
     "mean": lambda x: x[x > 0].mean() / (x[x > 1].shape[0] + 0.5),
     "writing": lambda x: x.index_put((x > 0,), x[x > 0] * 2),
+    "repeats": lambda x: x.repeat_interleave(x[0].long().abs(), 1) + 1,
     "unique": lambda x: x.unique(return_inverse=True, return_counts=True),
     "columns": lambda x: x[:2].unique(return_inverse=True, return_counts=True, dim=1),
     "runs": lambda x: x.unique_consecutive(return_inverse=True, return_counts=True),

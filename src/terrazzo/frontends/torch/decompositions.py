@@ -12,7 +12,7 @@ from terrazzo.frontends.torch.checks import with_checks
 from terrazzo.frontends.torch.converters import CONVERTERS, overloads
 from terrazzo.frontends.torch.corrections import CORRECTIONS
 from terrazzo.frontends.torch.placement import RANDOM
-from terrazzo.frontends.torch.private import core_aten_decompositions, get_decompositions
+from terrazzo.frontends.torch.private import assume, core_aten_decompositions, get_decompositions
 
 # PyTorch has rules for these too, though it does not need them to reach Core ATen.
 _BEYOND_CORE = overloads(
@@ -62,6 +62,15 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
         return x.clone(), torch.ones_like(x, dtype=torch.bool)
     kept = torch.ops.aten.bernoulli.p(torch.empty_like(x, dtype=torch.bool), 1 - p)
     return x * kept * (0 if p == 1 else 1 / (1 - p)), kept
+
+
+def _repeat_interleave(repeats: Tensor, output_size: int | None = None) -> Any:
+    """Nothing bounds its size but the data, so that is read first."""
+    if output_size is not None:
+        return NotImplemented
+    size = repeats.clamp_min(0).sum().item()
+    assume(size >= 0)
+    return torch.ops.aten.repeat_interleave.Tensor(repeats, output_size=size)
 
 
 def _multi_head_attention(
@@ -119,6 +128,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
 
 _FUSED: dict[str, Callable[..., Any]] = {
     "native_dropout.default": _dropout,
+    "repeat_interleave.Tensor": _repeat_interleave,
     "_native_multi_head_attention.default": _multi_head_attention,
     "_transformer_encoder_layer_fwd.default": _encoder_layer,
 }

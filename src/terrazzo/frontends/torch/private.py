@@ -57,6 +57,7 @@ __all__ = [
 
 Rule = Callable[..., Any]
 Expression = Any  # SymPy's, which has no types.
+assume: Callable[[Any], None] = torch._check
 sym_sqrt = torch._sym_sqrt  # type: ignore[attr-defined]
 interpolated_sizes: Rule = upsample_compute_output_size
 gather_unchecked = torch.ops.aten._unsafe_index
@@ -195,7 +196,7 @@ def guards_of(program: Any) -> list[str]:
 def assert_scalar(condition: Any, message: str) -> None:
     """Lets tracing assume a condition, and puts a check of it in the graph."""
     torch.ops.aten._assert_scalar.default(condition, message)
-    torch._check(condition)  # type: ignore[no-untyped-call]
+    assume(condition)
 
 
 def condition_of(truth: Any) -> Expression:

@@ -33,7 +33,12 @@ def unique(call: Call, x: Tensor, *_: bool) -> list[Tensor]:
     return [found.values, found.inverse, found.counts][: len(call.results)]
 
 
-@converts("unique_consecutive.default", measures=True)
+def _is_mistraced(_: Any, __: bool, ___: bool, dim: int | None) -> str | None:
+    """PyTorch then traces a result of twice the rank."""
+    return "with dim=-1" if dim == -1 else None
+
+
+@converts("unique_consecutive.default", measures=True, refuses=_is_mistraced)
 def unique_consecutive(call: Call, x: Tensor, _: bool, __: bool, dim: int | None) -> list[Tensor]:
     return _runs(*with_axis(x.flatten() if dim is None else x, dim or 0))
 
@@ -66,11 +71,7 @@ def _lexicographic_order(x: Tensor, axis: int) -> Tensor:
     return tensor.for_loop(width, step, [iota([count], 0)])[0]
 
 
-def _has_no_bound(_: Any, size: Any) -> str | None:
-    return "without output_size" if size is None else None
-
-
-@converts("repeat_interleave.Tensor", checks_empty=True, refuses=_has_no_bound)
+@converts("repeat_interleave.Tensor", checks_empty=True)
 def repeated_positions(call: Call, repeats: Tensor, _: Any) -> Tensor:
     [size], repeats = call.shape, repeats.to(ir.i64)
     call.fail_if(repeats < 0, RuntimeError, "repeats can not be negative")
