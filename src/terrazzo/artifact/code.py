@@ -13,7 +13,7 @@ from typing import Literal
 from terrazzo.artifact.target import Target
 from terrazzo.support.sizes import Size
 
-# The workspace, the constants and each scratch area start at a multiple of this many bytes.
+# The workspace, each constant and each scratch area start at a multiple of this many bytes.
 ALIGNMENT = 64
 CPU_ENTRY = "terrazzo_main"
 # What the entry returns, other than 0.
@@ -134,6 +134,9 @@ class CpuCode:
     The entry returns 2 if a size would pass 64 bits. If some symbols are measured, `results` ends
     with an `int64_t` for each, which the entry fills in order. It returns 3 as soon as one of
     them fails a requirement.
+
+    If there are `weights`, the context's `constants` is a table of addresses: that of the small
+    constants, and then that of each weight.
     """
 
     signature: Signature
@@ -145,6 +148,7 @@ class CpuCode:
     has_loops: bool = True  # Without a `while`, nothing calls `should_stop`.
     # Counts of tiles, each with the bytes that a scratch area needs if it is positive.
     scratch_sizes: tuple[tuple[Size, Size], ...] = ()
+    weights: tuple[memoryview, ...] = ()  # The large constants, apart so that programs share them.
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,7 @@ class Slice:
     """A range of bytes in one of a call's buffers."""
 
     space: Literal["argument", "result", "workspace", "constants"]
-    index: int  # Which argument or result; 0 in the other spaces.
+    index: int  # Which argument or result. Among constants, the weights count from 1.
     offset: Size
     size: Size
 
@@ -238,6 +242,7 @@ class VulkanCode:
     plan: Plan
     constants: bytes
     workspace_bytes: Size
+    weights: tuple[memoryview, ...] = ()
 
 
 Code = CpuCode | VulkanCode

@@ -21,9 +21,9 @@ def pack(record: object) -> bytes:
     return b"".join(parts_of(record))
 
 
-def parts_of(record: object) -> list[bytes]:
+def parts_of(record: object) -> list[bytes | memoryview]:
     """The bytes of the file, in pieces, so that large constants are not copied."""
-    blobs: list[bytes] = []
+    blobs: list[memoryview] = []
     described = {"record": to_json(record, blobs), "blobs": list(map(len, blobs))}
     manifest = json.dumps(described, separators=(",", ":")).encode()
     checksum = hashlib.sha256(manifest)
@@ -67,5 +67,5 @@ def _read_body(body: memoryview, manifest_size: int, expected: Any) -> Any:
     bounds = list(accumulate(sizes, initial=manifest_size))
     if bounds[-1] != len(body):
         raise ValueError("the sizes of its parts do not add up")
-    blobs = [bytes(body[start:end]) for start, end in pairwise(bounds)]
+    blobs = [body[start:end] for start, end in pairwise(bounds)]
     return from_json(manifest.get("record"), expected, blobs)

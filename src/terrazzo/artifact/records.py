@@ -1,7 +1,7 @@
-"""Dataclasses as JSON, with their `bytes` set aside. The declared types check what is read.
+"""Dataclasses as JSON, with their bytes set aside. The declared types check what is read.
 
 An `int` is a size, a count or a place, and so is never negative. A `Size` that is symbolic or
-negative is text, with the ranges of its symbols.
+negative is text, with the ranges of its symbols. A `memoryview` is read without a copy.
 """
 
 from dataclasses import fields, is_dataclass
@@ -18,10 +18,10 @@ LARGEST = 2**63 - 1
 _field_types = cache(get_type_hints)
 
 
-def to_json(value: Any, blobs: list[bytes]) -> Any:
-    """Each `bytes` joins `blobs`, and is written as its place there."""
-    if isinstance(value, bytes):
-        blobs.append(value)
+def to_json(value: Any, blobs: list[memoryview]) -> Any:
+    """Bytes join `blobs`, and are written as their place there."""
+    if isinstance(value, bytes | memoryview):
+        blobs.append(memoryview(value))
         return len(blobs) - 1
     if isinstance(value, Symbolic) or (isinstance(value, int) and value < 0):
         return str(value)
@@ -33,7 +33,7 @@ def to_json(value: Any, blobs: list[bytes]) -> Any:
     return value
 
 
-def from_json(data: Any, expected: Any, blobs: list[bytes], depth: int = 0) -> Any:
+def from_json(data: Any, expected: Any, blobs: list[memoryview], depth: int = 0) -> Any:
     """The value of the `expected` type, or a `ValueError`."""
     if type(data) is expected and (expected is not int or 0 <= data <= LARGEST):
         return data
@@ -50,8 +50,8 @@ def from_json(data: Any, expected: Any, blobs: list[bytes], depth: int = 0) -> A
         return _size(data)
     elif origin is UnionType and type(data) in parts:
         return from_json(data, type(data), blobs)
-    elif expected is bytes and type(data) is int and 0 <= data < len(blobs):
-        return blobs[data]
+    elif expected in (bytes, memoryview) and type(data) is int and 0 <= data < len(blobs):
+        return expected(blobs[data])
     elif origin is Literal and data in parts:
         return data
     wanted = expected.__name__ if isinstance(expected, type) else expected
@@ -71,7 +71,7 @@ def _parts_of(kind: Any) -> tuple[Any, tuple[Any, ...]]:
     return get_origin(kind), get_args(kind)
 
 
-def _record(data: dict[str, Any], kind: type, blobs: list[bytes], depth: int) -> Any:
+def _record(data: dict[str, Any], kind: type, blobs: list[memoryview], depth: int) -> Any:
     """Absent fields take their defaults and unknown ones are skipped, so that records can grow."""
     check_nesting(min(depth, MOST_NESTING))  # It makes room on the stack for a deep plan.
     types = _field_types(kind)

@@ -21,7 +21,7 @@ import numpy as np
 import platformdirs
 
 from terrazzo.artifact import Code, Target
-from terrazzo.artifact.file import pack, unpack
+from terrazzo.artifact.file import parts_of, unpack
 from terrazzo.support import (
     IMPORTED_AT,
     CompilerWarning,
@@ -116,11 +116,11 @@ class Slot:
         if self._path is None or (warnings and self._source is None):
             return
         with suppress(OSError, MemoryError, Error):
-            data = pack(Entry(self._key, code, tuple(map(Message.of, warnings))))
-            if len(data) <= self._limit and not _edited_since_import():
+            parts = parts_of(Entry(self._key, code, tuple(map(Message.of, warnings))))
+            if sum(map(len, parts)) <= self._limit and not _edited_since_import():
                 self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with writing(self._path) as file:
-                    file.write(data)
+                    file.writelines(parts)
                 _trim(self._path.parent, self._limit)
 
 

@@ -10,6 +10,7 @@ from terrazzo.runtime.array import Array, Layout, as_numbers, row_major_bytes, t
 from terrazzo.runtime.calls import Bind
 from terrazzo.runtime.memory import Buffer, Memory
 from terrazzo.runtime.program import Program
+from terrazzo.runtime.weights import Weights
 from terrazzo.support import Error
 from terrazzo.support.diagnostics import out_of_memory
 
@@ -22,19 +23,23 @@ class Device:
         self.description = description
         self.target = target
         self.memory = memory
+        self._weights = Weights(memory)
 
     def load(self, code: Code) -> Program:
-        """The constants may be a model's weights, so only the device keeps them."""
+        """Only the device keeps the constants, and its programs share the large ones."""
         rules = SizeRules(code.signature)
         constants = self.memory.store(np.frombuffer(code.constants, np.uint8))
-        bind, rest = self._prepare(code, rules, constants), replace(code, constants=b"")
+        weights = self._weights.share(code.weights)
+        bind = self._prepare(code, rules, [constants, *weights])
+        rest, read = replace(code, constants=b"", weights=()), self.memory.read
 
         def whole_code() -> Code:
-            return replace(rest, constants=self.memory.read(constants).tobytes())
+            views = tuple(read(weight).data for weight in weights)
+            return replace(rest, constants=read(constants).tobytes(), weights=views)
 
         return Program(self, rules, bind, whole_code)
 
-    def _prepare(self, code: Code, rules: SizeRules, constants: Buffer) -> Bind:
+    def _prepare(self, code: Code, rules: SizeRules, constants: list[Buffer]) -> Bind:
         raise Error(f"the device {self.name} cannot run code compiled for {code.target.kind}")
 
     def store(self, value: object) -> Array:

@@ -1,6 +1,10 @@
 """The memory of this process, where the CPU and the reference interpreter keep arrays."""
 
 import ctypes
+import mmap
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,7 +14,9 @@ from terrazzo.artifact import ALIGNMENT
 from terrazzo.runtime.machine import usable_bytes
 from terrazzo.runtime.memory import Borrowed, Buffer, Bytes, Mapping, Memory
 from terrazzo.support import Error
+from terrazzo.support.finalizers import on_death
 from terrazzo.support.forking import after_fork
+from terrazzo.support.numbers import round_up
 
 SPARE_LIMIT = 1 << 30
 
@@ -46,6 +52,19 @@ class HostMemory(Memory):
         block = _SMALL_BLOCKS[size // ALIGNMENT]()
         return Buffer(block, (ctypes.addressof(block) + ALIGNMENT - 1) & -ALIGNMENT, size)
 
+    def store_together(self, weights: Sequence[Bytes]) -> list[Buffer]:
+        """In one mapping, since most are smaller than a huge page. Each frees its own pages."""
+        rooms = [round_up(weight.size, mmap.PAGESIZE) for weight in weights]
+        if not any(rooms):
+            return super().store_together(weights)
+        pages, buffers = _map_huge_pages(sum(rooms)), []
+        first = np.frombuffer(pages, np.uint8).ctypes.data
+        for weight, start, room in zip(weights, accumulate(rooms, initial=0), rooms, strict=False):
+            buffers.append(buffer := Buffer(pages, first + start, weight.size))
+            self.write(buffer, weight)
+            on_death(buffer, _advise, pages, "MADV_DONTNEED", start, room)
+        return buffers
+
     def borrow(self, array: NDArray[Any]) -> Buffer:
         return Borrowed(array, _word_at(id(array) + _DATA_FIELD).value, array.nbytes)
 
@@ -54,6 +73,21 @@ class HostMemory(Memory):
 
     def read(self, buffer: Buffer) -> Bytes:
         return np.asarray(Mapping(buffer.address, buffer.size, buffer, writable=False))
+
+
+def _map_huge_pages(size: int) -> mmap.mmap:
+    try:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    except OSError:
+        raise Error(f"out of memory: cannot allocate {size:,} bytes") from None
+    _advise(pages, "MADV_HUGEPAGE", 0, size)
+    return pages
+
+
+def _advise(pages: mmap.mmap, advice: str, start: int, size: int) -> None:
+    """It is only a hint, which a system may not know or may refuse."""
+    with suppress(AttributeError, OSError):
+        pages.madvise(getattr(mmap, advice), start, size)
 
 
 HOST_MEMORY = HostMemory(SPARE_LIMIT, usable_bytes())

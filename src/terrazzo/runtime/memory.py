@@ -7,7 +7,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -161,6 +161,10 @@ class Memory(ABC):
         buffer = Buffer(block, block.address, block.size)
         self.write(buffer, data)
         return buffer
+
+    def store_together(self, weights: Sequence[Bytes]) -> list[Buffer]:
+        """As `store`, for what a program will read one after another."""
+        return [self.store(weight) for weight in weights]
 
     def borrow(self, array: NDArray[Any]) -> Buffer:
         """A row-major array for the length of one call, during which its owner leaves it alone."""

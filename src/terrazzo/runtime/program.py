@@ -138,7 +138,7 @@ class Program:
         with writing(path) as file:
             file.writelines(parts)
 
-    def _saved_parts(self) -> list[bytes]:
+    def _saved_parts(self) -> list[bytes | memoryview]:
         if self._code is None:
             raise Error(f"a program for the device {self.device} has no compiled code to save")
         return parts_of(self._code())

@@ -27,6 +27,7 @@ _ELEMENT_BYTES: dict[ir.Type, int] = {
     type: type.width // 8
     for type in (ir.i8, ir.i16, ir.i32, ir.i64, ir.bf16, ir.f16, ir.f32, ir.f64)
 }
+WEIGHT_BYTES = 1 << 14  # From this size on, a constant has a buffer of its own.
 _STEPS = (gpu.LaunchFunc, sizes.Measure, scf.While, scf.If)
 # These do nothing by themselves. They are read when a step uses them.
 _PASSIVE = (
@@ -54,6 +55,7 @@ class Host:
     rules: SizeRules
     workspace_bytes: Size
     constants: bytes  # Each starts at a multiple of `ALIGNMENT`.
+    weights: tuple[memoryview, ...]
     kernels: list[Kernel]  # Those that are launched. `Dispatch.shader` is a place in this list.
     launches: dict[gpu.LaunchFunc, Dispatch]
     plan: Plan  # It leaves out the launches of no blocks.
@@ -65,7 +67,7 @@ class Host:
         self._pieces: list[bytes] = []
         self._constant_bytes = 0
         self._numbers: dict[ir.Operation, int] = {}
-        self.kernels, self.launches = [], {}
+        self.kernels, self.launches, self.weights = [], {}, ()
         function = main_function(module)
         self.signature = _signature_of(function)
         self.rules, self._measures = SizeRules(self.signature), 0
@@ -124,12 +126,18 @@ class Host:
                 raise found.error("must be a constant with a value")
             if (found.alignment or 1) > ALIGNMENT:
                 raise found.error(f"cannot be aligned to more than {ALIGNMENT} bytes")
-            offset = round_up(self._constant_bytes, ALIGNMENT)
             data = value.data * found.type.size if value.is_splat else value.data
-            self._pieces += bytes(offset - self._constant_bytes), data
-            self._constant_bytes = offset + size
-            self._globals[found] = Slice("constants", 0, offset, size)
+            self._globals[found] = self._add_constant(data, size)
         return self._globals[found]
+
+    def _add_constant(self, data: bytes, size: int) -> Slice:
+        if size >= WEIGHT_BYTES:
+            self.weights += (memoryview(data),)
+            return Slice("constants", len(self.weights), 0, size)
+        offset = round_up(self._constant_bytes, ALIGNMENT)
+        self._pieces += bytes(offset - self._constant_bytes), data
+        self._constant_bytes = offset + size
+        return Slice("constants", 0, offset, size)
 
     # --- Steps ---
 

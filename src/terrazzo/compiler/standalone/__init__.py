@@ -61,6 +61,16 @@ def _object_file(translation: Translation, target: Target, name: str) -> bytes:
 
 
 def _constants(translation: Translation) -> str:
-    data = translation.host.constants or b"\0"
+    host = translation.host
+    if not host.weights:
+        return _global("@constants", host.constants)
+    named = {f"@constants.{n}": data for n, data in enumerate([host.constants, *host.weights])}
+    table = ", ".join(f"ptr {name}" for name in named)
+    parts = [_global(name, data) for name, data in named.items()]
+    return "".join([*parts, f"@constants = private constant [{len(named)} x ptr] [{table}]\n"])
+
+
+def _global(name: str, data: bytes | memoryview) -> str:
+    data = data or b"\0"
     escaped = "\\" + data.hex("\\")
-    return f'@constants = private constant [{len(data)} x i8] c"{escaped}", align {ALIGNMENT}\n'
+    return f'{name} = private constant [{len(data)} x i8] c"{escaped}", align {ALIGNMENT}\n'

@@ -34,7 +34,7 @@ class CpuDevice(Device):
         super().__init__("cpu", f"{target.model}, {cores}, {bits}-bit vectors", target, HOST_MEMORY)
         self._pool: Pool | None = None
 
-    def _prepare(self, code: Code, rules: SizeRules, constants: Buffer) -> Bind:
+    def _prepare(self, code: Code, rules: SizeRules, constants: list[Buffer]) -> Bind:
         if not isinstance(code, CpuCode):
             return super()._prepare(code, rules, constants)
         self._check_target(code.target)
@@ -59,14 +59,17 @@ def open_cpu(name: str) -> CpuDevice:
 class Executable:
     """A loaded object file. Each call has a workspace of its own, so calls may overlap."""
 
-    def __init__(self, code: CpuCode, rules: SizeRules, constants: Buffer, pool: Pool) -> None:
+    def __init__(
+        self, code: CpuCode, rules: SizeRules, constants: list[Buffer], pool: Pool
+    ) -> None:
         memory = [code.workspace_bytes, code.scratch_bytes, *chain(*code.scratch_sizes)]
         rules.check_known(memory)
         self.memory_at, self.threads = evaluator(memory), pool.threads
         self.call = pool.call_interruptibly if code.has_loops else pool.call
         self.idle: list[Buffer] = []  # Small workspaces, all of one size.
         self._library = Library(code.object_file, CPU_ENTRY)
-        self._constants = constants
+        table = HOST_MEMORY.borrow(np.array([buffer.address for buffer in constants], np.uintp))
+        self._held, self._constants = constants, table if code.weights else constants[0]
         self._arguments = len(rules.arguments) + bool(rules.symbols)
         results = len(rules.outputs) + bool(rules.measured)
         self._record = struct.Struct(f"{7 + self._arguments + results}P")

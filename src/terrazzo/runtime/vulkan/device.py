@@ -29,7 +29,7 @@ class VulkanDevice(Device):
         memory = MappedMemory(self.driver) if mapped else StagedMemory(self.driver)
         super().__init__(name, adapter.description, adapter.target(), memory)
 
-    def _prepare(self, code: Code, rules: SizeRules, constants: Buffer) -> Bind:
+    def _prepare(self, code: Code, rules: SizeRules, constants: list[Buffer]) -> Bind:
         if not isinstance(code, VulkanCode):
             return super()._prepare(code, rules, constants)
         check_code(code, self.driver.adapter)

@@ -66,7 +66,7 @@ class Executable:
         self,
         code: VulkanCode,
         rules: SizeRules,
-        constants: Buffer,
+        constants: list[Buffer],
         driver: Driver,
         memory: VulkanMemory,
     ) -> None:
@@ -97,7 +97,7 @@ class Executable:
         self._driver.check_usable()
         with recording.lock:
             workspace = self._memory.allocate(workspace_bytes, room)
-            buffers = [workspace, self._constants, *arguments, *results]
+            buffers = [workspace, *self._constants, *arguments, *results]
             count = recording.replay(buffers)
         while sizes is not None and recording.measure is not None:
             sizes.measure(recording.measure.symbol, count)
@@ -114,7 +114,9 @@ class Recorder:
     ) -> None:
         self.driver, self.memory, self.shaders, self._rules = driver, memory, code.shaders, rules
         self._stages = stages_of(code.plan, rules)
-        sizes = {("workspace", 0): code.workspace_bytes, ("constants", 0): len(code.constants)}
+        sizes = {("workspace", 0): code.workspace_bytes}
+        for index, data in enumerate([code.constants, *code.weights]):
+            sizes["constants", index] = len(data)
         elements = iter(rules.most_elements)
         for space, arrays in (
             ("argument", code.signature.arguments),

@@ -21,4 +21,5 @@ def build(module: ir.Operation, target: Target) -> CpuCode:
         scratch_bytes,
         has_loops,
         scratch_sizes,
+        host.weights,
     )

@@ -30,15 +30,16 @@ _TYPES = """\
 %Context = type {ptr, ptr, ptr, ptr}  ; parallel_for, constants, scratch, should_stop
 %Place = type {i32, i32, i64}  ; A space, a buffer in it, and an offset in bytes.
 """
-# Each of the spaces is an array of addresses; the last two have just one.
+# Each of the spaces is an array of addresses. Without weights, the last two have just one.
 _PROLOGUE = """\
 %workspace.slot = alloca ptr
 store ptr %workspace, ptr %workspace.slot
 %constants.slot = getelementptr inbounds %Context, ptr %context, i32 0, i32 1
+%constants.table = load ptr, ptr %constants.slot
 %spaces.0 = insertvalue [4 x ptr] poison, ptr %arguments, 0
 %spaces.1 = insertvalue [4 x ptr] %spaces.0, ptr %results, 1
 %spaces.2 = insertvalue [4 x ptr] %spaces.1, ptr %workspace.slot, 2
-%spaces.3 = insertvalue [4 x ptr] %spaces.2, ptr %constants.slot, 3
+%spaces.3 = insertvalue [4 x ptr] %spaces.2, ptr %constants.{constants}, 3
 store [4 x ptr] %spaces.3, ptr %spaces
 %parallel_for = load ptr, ptr %context
 %scratch.slot = getelementptr inbounds %Context, ptr %context, i32 0, i32 2
@@ -111,7 +112,7 @@ def kernel_symbol(number: int) -> str:
 
 
 def entry_text(host: Host) -> str:
-    out = _EntryWriter(host.rules)
+    out = _EntryWriter(host.rules, bool(host.weights))
     out.write_plan(host.plan)
     out.do("ret i32 0")
     out.finish(max((len(kernel.function.inputs) for kernel in host.kernels), default=0))
@@ -120,10 +121,10 @@ def entry_text(host: Host) -> str:
 
 
 class _EntryWriter(Writer):
-    def __init__(self, rules: SizeRules) -> None:
+    def __init__(self, rules: SizeRules, has_weights: bool) -> None:
         super().__init__()
         self.places: list[_Place] = []
-        self._rules = rules
+        self._rules, self._has_weights = rules, has_weights
         self._slots: dict[Size | _Place, int] = {}  # Of the table, after those of the symbols.
 
     @property
@@ -139,7 +140,9 @@ class _EntryWriter(Writer):
         rest, self.lines = self.lines[1:], self.lines[:1]
         self.do(f"%buffers = alloca [{max(most_arguments, 1)} x ptr]")
         self.do(f"%spaces = alloca [{len(_SPACES) + self.has_table} x ptr]")
-        for line in _PROLOGUE.splitlines():
+        for line in _PROLOGUE.format(
+            constants="table" if self._has_weights else "slot"
+        ).splitlines():
             self.do(line)
         if self.has_table:
             self._start_table()

@@ -25,7 +25,13 @@ def build(module: ir.Operation, target: Target) -> VulkanCode:
     )
     target = _as_used(target, [op for op in symbols.values() if isinstance(op, spirv.Module)])
     return VulkanCode(
-        host.signature, target, shaders, host.plan, host.constants, host.workspace_bytes
+        host.signature,
+        target,
+        shaders,
+        host.plan,
+        host.constants,
+        host.workspace_bytes,
+        host.weights,
     )
 
 

@@ -1,0 +1,43 @@
+"""The large constants of the programs on a device, each held once however many use it."""
+
+import hashlib
+import threading
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from terrazzo.runtime.memory import Buffer, Memory
+from terrazzo.support.finalizers import on_death
+from terrazzo.support.forking import hold_during_fork
+
+_LOCK = threading.Lock()  # So that threads that load one model at once share it too.
+hold_during_fork(_LOCK)
+
+
+class Weights:
+    """It knows each by its digest, for as long as a program holds it."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._held: dict[bytes, weakref.ref[Buffer]] = {}
+
+    def share(self, weights: Sequence[memoryview]) -> list[Buffer]:
+        """A buffer with each one's bytes. Only those that the device lacks are copied."""
+        digests = [hashlib.sha256(weight).digest() for weight in weights]
+        with _LOCK:
+            found = {key: buffer for key in digests if (buffer := self._find(key))}
+            new = {key: w for key, w in zip(digests, weights, strict=True) if key not in found}
+            arrays = [np.frombuffer(weight, np.uint8) for weight in new.values()]
+            for key, buffer in zip(new, self._memory.store_together(arrays), strict=True):
+                found[key], self._held[key] = buffer, weakref.ref(buffer)
+                on_death(buffer, self._forget, key)
+        return [found[key] for key in digests]
+
+    def _find(self, digest: bytes) -> Buffer | None:
+        reference = self._held.get(digest)
+        return reference and reference()
+
+    def _forget(self, digest: bytes) -> None:
+        if self._find(digest) is None:  # Or else another thread has stored it again.
+            self._held.pop(digest, None)
