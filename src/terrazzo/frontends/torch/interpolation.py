@@ -35,7 +35,8 @@ def interpolate(
             continue
         counts = torch.arange(new, dtype=result.dtype, device=x.device)
         if aligns_corners:
-            places = counts * ((old - 1) / torch.sym_max(new - 1, 1))
+            gaps = torch.sym_max(new - 1, 1)  # type: ignore[no-untyped-call]
+            places = counts * ((old - 1) / gaps)
         else:
             places = (counts + 0.5) * (1 / scales[axis - 2] if scales else old / new) - 0.5
         reach: Any = 1
