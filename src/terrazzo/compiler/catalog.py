@@ -28,6 +28,7 @@ PASSES = {
     "expand-math": "terrazzo.lowering.expand_math:expand_math",
     "form-kernels": "terrazzo.tiling.outlining:form_kernels",
     "fuse-attention": "terrazzo.tiling.attention:fuse_attention",
+    "pack-constants": "terrazzo.tiling.planes:pack_constants",
     "pack-products": "terrazzo.tiling.packing:pack_products",
     "fuse-loops": "terrazzo.tiling.loops:fuse_loops",
     "infer-sizes": "terrazzo.lowering.infer_sizes:infer_sizes",

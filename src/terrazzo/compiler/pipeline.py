@@ -34,6 +34,7 @@ LEVELS = {
         "fuse-attention",
         "merge-reductions",
         "pack-products",
+        "pack-constants",
         "fuse-loops",
         "choose-layouts",
         "split-reductions",

@@ -119,6 +119,9 @@ IMBALANCE = 0.2
 
 # A product of fewer points is left as it is.
 LEAST_PACKED_WORK = 1 << 10
+# A smaller constant takes one page of memory anyway, so packing its numbers would only add work.
+LEAST_PACKED_BYTES = 4096
+PACKING_WASTE = 16  # A packed constant may be one part in so many larger, to keep its rows whole.
 # Panels shorter than this would be read no faster than rows.
 LEAST_PANEL_DEPTH = 16
 # A sum over a group of at most so many weights is written out in the sum over the groups.
