@@ -11,7 +11,20 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from compiler.random_programs import STEPS, Builder, pinned, small, summing
+from compiler.random_programs import (
+    MOST_ELEMENTS,
+    STEPS,
+    Builder,
+    broadcast,
+    gather,
+    look_into_view,
+    pad,
+    pinned,
+    shift,
+    small,
+    strided_slice,
+    summing,
+)
 from jax import lax
 
 import terrazzo
@@ -50,7 +63,17 @@ def append(b, x):
     return jnp.concatenate(b.random.sample([x, other], 2), axis)
 
 
-SYMBOLIC_STEPS = [*STEPS, running_total, sort, add_size, append]
+def pull_back(b, x):
+    """The gradient of a step that only moves elements: it pads, scatters or sums."""
+    move, b.dtype = b.random.choice(MOVES), np.float32
+    y, transposed = jax.vjp(lambda x: move(b, x), x.astype(b.dtype))
+    if b.largest(y.size) > MOST_ELEMENTS:
+        return x
+    return small(transposed(b.fresh(y.shape))[0]).astype(x.dtype)
+
+
+MOVES = [broadcast, gather, look_into_view, pad, shift, strided_slice]
+SYMBOLIC_STEPS = [*STEPS, running_total, sort, add_size, append, pull_back]
 
 
 class SymbolicBuilder(Builder):
