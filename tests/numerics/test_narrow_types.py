@@ -14,6 +14,7 @@ from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.passes import run_passes
 from terrazzo.support.floats import FLOAT_FORMATS, float_to_bits
+from terrazzo.support.sizes import symbol
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -30,8 +31,8 @@ def run(request):
     if request.param == "vulkan":
         request.getfixturevalue("vulkan")
 
-    def run(body, *arrays):
-        types = [ir.TensorType(x.shape, ELEMENTS[x.dtype]) for x in arrays]
+    def run(body, *arrays, types=None):
+        types = types or [ir.TensorType(x.shape, ELEMENTS[x.dtype]) for x in arrays]
         program = terrazzo.compile(text_of(body, types), device=request.param)
         return [np.asarray(result) for result in program(*arrays)]
 
@@ -232,6 +233,60 @@ def test_total_order(run, element):
         negative = [negative[-1], *negative[:-1]]
     assert ordered.view(np.uint8).tolist() == negative + positive
     assert not is_equal.any()
+
+
+@pytest.mark.parametrize("element", [I4, *FLOATS[2::3]], ids=str)
+def test_top_k_is_in_total_order(run, element):
+    def body(x):
+        types = [ir.TensorType((12,), each) for each in (element, ir.i32)]
+        return tensor.wrap(chlo.TopK(x.value, 12, *types).results)
+
+    values, places = run(body, every(element))
+    top = (1 << element.width - 1) - 1
+    expected = [(top - n) % (1 << element.width) for n in range(12)]
+    assert places.tolist() == values.view(np.uint8).tolist() == expected
+
+
+@pytest.mark.parametrize("element", FLOATS, ids=str)
+def test_reduce_precision_rounds_the_stored_bits(run, element):
+    def body(x):
+        return [tensor.Tensor(hlo.ReducePrecision(x.value, *each).result) for each in formats]
+
+    formats, form = [(8, 0), (8, 1), (8, 9), (1, 9)], FLOAT_FORMATS[element.name]
+    x = every(element)[: form.largest + 1]
+    *results, flushed = run(body, x)
+    for (_, kept), got in zip(formats, results, strict=False):
+        unit = 1 << max(form.fraction_bits - kept, 0)
+        bits = [round(Fraction(n, unit)) * unit for n in range(len(x))]
+        overflow = form.largest + (form.nans != "none")
+        assert_same(got, np.minimum(bits, overflow).astype(np.uint8).view(x.dtype), kept)
+    assert_same(flushed, nearest(np.where(x.astype(np.float64) < 2, 0, np.inf), element))
+
+
+def test_pooling_gradient(run):
+    def body(x, source):
+        scalars = [x.element] * 2
+        select = tensor.scalar_region(scalars, lambda a, b: [a >= b])
+        add, zero = tensor.scalar_region(scalars, tensor.combining(hlo.Add)), x.like(0)
+        operands = x.value, source.value, zero.slice(0, 0, 1).reshape(()).value
+        op = hlo.SelectAndScatter.create(
+            operands, [x.value.type], {}, map(ir.Region, (select, add))
+        )
+        op.window_dimensions = (3,)
+        return tensor.wrap(ir.insert(op).results)
+
+    x, source = (np.array(x, ml_dtypes.float8_e5m2) for x in ([-1, 0, 4, 2, 1, 3], [8, 1, 1, 2]))
+    assert run(body, x, source)[0].tolist() == [0, 0, 10, 0, 0, 2]
+
+
+def test_symbolic_sizes(run):
+    def body(x, scale):
+        return [tensor.reduce(x.to(scale.element) * scale, [0], hlo.Add), -x]
+
+    types = [ir.TensorType((symbol("n"),), each) for each in (I4, FLOATS[2])]
+    x, scale = every(I4)[:7], np.full(7, 0.5, ml_dtypes.float8_e4m3fn)
+    total, negated = run(body, x, scale, types=types)
+    assert (total, negated.tolist()) == (10, [0, -1, -2, -3, -4, -5, -6])
 
 
 def test_bitcasts_put_the_lowest_piece_first(run):

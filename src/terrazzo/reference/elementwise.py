@@ -29,6 +29,7 @@ from terrazzo.reference.numbers import (
     unsigned_bits,
     width_of,
 )
+from terrazzo.support.floats import FloatFormat
 
 Function = Callable[..., Any]
 
@@ -179,7 +180,8 @@ def _bitcast(op: hlo.BitcastConvert, x: Array) -> Array:
 
 
 def _reduce_precision(op: hlo.ReducePrecision, x: Array) -> Any:
-    form, dtype, x = narrow_format(x.dtype), x.dtype, as_native(x)
+    if form := narrow_format(x.dtype):
+        return _reduce_narrow_precision(op, x, form)
     one = int(unsigned_bits(np.ones((), x.dtype)))
     fraction_bits = (one & -one).bit_length() - 1
     bits = unsigned_bits(x)
@@ -187,11 +189,24 @@ def _reduce_precision(op: hlo.ReducePrecision, x: Array) -> Any:
         nearly_half, is_odd = (1 << dropped - 1) - 1, (bits >> dropped) & 1
         bits = (bits + nearly_half + is_odd) >> dropped << dropped
     rounded = as_double(np.asarray(bits).view(x.dtype))
-    if op.exponent_bits < (form.exponent_bits if form else 8 * x.itemsize - 1 - fraction_bits):
+    if op.exponent_bits < 8 * x.itemsize - 1 - fraction_bits:
         too_large = 2.0 ** (1 << op.exponent_bits - 1)
         size = np.where(np.abs(rounded) >= too_large, np.inf, np.abs(rounded))
         rounded = np.copysign(np.where(size < 4 / too_large, 0, size), rounded)
-    return convert(np.where(np.isnan(x), x, convert(rounded, x.dtype)), dtype)
+    return np.where(np.isnan(x), x, convert(rounded, x.dtype))
+
+
+def _reduce_narrow_precision(op: hlo.ReducePrecision, x: Array, form: FloatFormat) -> Array:
+    """With no bit of fraction left, a tie goes to the even exponent as the type stores it."""
+    exact, kept = as_double(x), min(op.mantissa_bits, form.fraction_bits)
+    exponent = (unsigned_bits(x).astype(int) & form.sign_bit - 1) >> form.fraction_bits
+    step = 2.0 ** (np.maximum(exponent, form.is_signed) - form.bias - kept)
+    shift = (exponent > 0) * (exponent + 1) % 2 * (kept == 0)
+    size = (np.rint(np.abs(exact) / step + shift) - shift) * step
+    rounded = convert(np.copysign(size, exact), x.dtype)
+    if op.exponent_bits >= form.exponent_bits:
+        return rounded
+    return convert(_reduce_precision(op, as_native(rounded)), x.dtype)
 
 
 # --- The table ---

@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
+from terrazzo.dialects.tile.structure import access_strides
 from terrazzo.support.index import Index
 from terrazzo.support.numbers import ceil_div, round_up
-from terrazzo.support.sizes import at_most, most
+from terrazzo.support.sizes import Size, at_most, most
 from terrazzo.tiling import spaces, tuning
-from terrazzo.tiling.costs import reads_panels
+from terrazzo.tiling.costs import PANEL, reads_panels
 from terrazzo.tiling.packing.panels import elements_of
 
 
@@ -84,13 +85,12 @@ def _pack(constant: arith.Constant, encoding: Encoding) -> None:
     tensor, elements = constant.result, elements_of(constant.result)
     assert elements is not None
     _copy_for_other_users(tensor)
+    share = ceil_div(tensor.shaped.size, encoding.planes)
+    for stage in dict.fromkeys(map(_stage_of, tensor.users)):
+        _make_rows(stage, tensor, share // tuning.PACKING_WASTE)
     loads = [user for user in tensor.users if isinstance(user, tile.Load)]
-    if tensor.shaped.size % encoding.planes:
-        for stage in dict.fromkeys(map(_stage_of, loads)):
-            _make_rows(stage, tensor)
-        loads = [user for user in tensor.users if isinstance(user, tile.Load)]
     indices = [load.index_at(tile.dimensions(_stage_of(load).extents)) for load in loads]
-    period = _period(ceil_div(tensor.shaped.size, encoding.planes), indices)
+    period = _period(share, indices)
     places = [_place(index, period) for index in indices]
     length = max(period, *(most(offset.high) + 1 for _, offset in places))
     planes = _planes(elements.array, encoding, period, length)
@@ -102,7 +102,7 @@ def _pack(constant: arith.Constant, encoding: Encoding) -> None:
     constant.erase()
 
 
-def _stage_of(load: tile.Load) -> tile.Stage:
+def _stage_of(load: ir.Operation) -> tile.Stage:
     assert isinstance(load.parent_op, tile.Stage)
     return load.parent_op
 
@@ -117,16 +117,26 @@ def _copy_for_other_users(tensor: ir.Value) -> None:
 # --- Where an element lies ---
 
 
-def _make_rows(stage: tile.Stage, tensor: ir.Value) -> None:
-    """Splits an axis that runs through all of a tensor, since the planes cannot divide it."""
-    size = tensor.shaped.size
-    rows = (n for n in range(math.isqrt(size), 1, -1) if size % n == 0)
-    if size in stage.extents and stage.pin is None and (row := next(rows, None)):
-        shape, over = (
-            [n for extent in part for n in ((size // row, row) if extent == size else (extent,))]
-            for part in (stage.shape, stage.over)
-        )
+def _make_rows(stage: tile.Stage, tensor: ir.Value, longest: int) -> None:
+    """Splits each long axis that runs along the tensor, so that its rows need little overlap."""
+    rows = access_strides(stage)
+    strides = [rows[load] for load in stage.loads if load.source is tensor and load in rows]
+    parts = [
+        _in_rows(extent, longest) if any(row[axis] in (1, -1) for row in strides) else [extent]
+        for axis, extent in enumerate(stage.extents)
+    ]
+    rank = len(stage.shape)
+    shape, over = ([n for part in some for n in part] for some in (parts[:rank], parts[rank:]))
+    if spaces.keeps_pin(stage, shape):
         spaces.reshape(stage, shape, over)
+
+
+def _in_rows(extent: Size, longest: int) -> list[Size]:
+    if not isinstance(extent, int) or extent <= longest:
+        return [extent]
+    pairs = ((n, extent // n) for n in range(1, math.isqrt(extent) + 1) if extent % n == 0)
+    row = max(n for pair in pairs for n in pair if n <= longest)
+    return [extent // row, row] if row >= PANEL else [extent]
 
 
 def _limit(size: int) -> int:

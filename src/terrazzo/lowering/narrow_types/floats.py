@@ -27,15 +27,15 @@ def decode(byte: Tensor, form: FloatFormat, element: ir.Type) -> Tensor:
     if not form.is_signed:
         least = where(bits == 0, float_to_bits(2.0**-form.bias, str(element)), normal)
         return where(bits > form.largest, math.nan, least.bitcast(element))
-    # A subnormal has been given a leading 1, and half its scale. For it alone, the cure is smaller.
+    # This gives a subnormal a leading 1 and half its scale. Undoing that makes any other larger.
     size = normal.bitcast(element)
-    cured = size + size - 2.0 ** (1 - form.bias)
-    result = where(cured < size, cured, size).bits() | (bits ^ magnitude) << wide.width - form.width
-    infinity = wide.largest + 1
+    subnormal = size + size - 2.0 ** (1 - form.bias)
+    result = where(subnormal < size, subnormal, size).bits()
+    result |= (bits ^ magnitude) << wide.width - form.width
     if form.nans == "minus zero":
         result = where(bits == form.sign_bit, -1, result)
     elif form.nans != "none":
-        result = where(magnitude > form.largest, result | infinity, result)
+        result = where(magnitude > form.largest, result | wide.largest + 1, result)
     return result.bitcast(element)
 
 
@@ -83,6 +83,19 @@ def roundable(x: Tensor, form: FloatFormat) -> Tensor:
     if isinstance(x.element, ir.IntegerType) and x.element.width > 16 and not form.fraction_bits:
         x &= ~(x >> 2)
     return x if x.element is ir.f64 else x.to(ir.f32)
+
+
+def round_fraction(byte: Tensor, form: FloatFormat, kept: int) -> Tensor:
+    """The nearest number with only so many bits of fraction. It overflows as `encode` does."""
+    if (dropped := form.fraction_bits - kept) <= 0:
+        return byte
+    magnitude = byte & form.sign_bit - 1
+    rounded = (magnitude + (magnitude >> dropped & 1) + ((1 << dropped - 1) - 1)) >> dropped
+    rounded = (rounded << dropped).minimum(form.largest + (form.nans != "none"))
+    result = rounded | byte & form.sign_bit
+    if form.nans == "minus zero":
+        return where((rounded == 0) & (magnitude != 0), 0, result)
+    return where(magnitude > form.largest, byte, result)
 
 
 def total_order_key(byte: Tensor, form: FloatFormat) -> Tensor:

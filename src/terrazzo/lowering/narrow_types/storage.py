@@ -36,8 +36,7 @@ class Stored(NamedTuple):
     def bits(self) -> Tensor:
         """As an unsigned integer, with any spare bits clear."""
         bits = self.held.bitcast(unsigned_type(self.held.element))
-        is_extended = NARROW.test(self.element) and SIGNED.test(self.element)
-        return bits & _mask(self.element) if is_extended else bits
+        return bits & _mask(self.element) if _is_extended(self.element) else bits
 
 
 def is_narrow(value: ir.Value) -> bool:
@@ -105,6 +104,10 @@ def _signature_in_bytes(type: ir.FunctionType) -> ir.FunctionType:
     return ir.FunctionType(tuple(map(_in_bytes, type.inputs)), tuple(map(_in_bytes, type.results)))
 
 
+def _is_extended(element: ir.Type) -> bool:
+    return NARROW.test(element) and SIGNED.test(element)
+
+
 def _mask(element: ir.Type) -> int:
     return (1 << bit_width(element)) - 1
 
@@ -124,22 +127,17 @@ def _from_bits(bits: Tensor, element: ir.Type) -> Tensor:
 def _exchange_with_caller(body: ir.Block, declared: ir.FunctionType) -> None:
     """`ml_dtypes` ignores the spare bits of an integer, and mostly leaves them clear."""
     assert body.first is not None
+    inputs, results = (map(ir.element_of, each) for each in (declared.inputs, declared.results))
     with ir.before(body.first):
-        for argument, element in zip(
-            body.arguments, map(ir.element_of, declared.inputs), strict=True
-        ):
+        for argument, element in zip(body.arguments, inputs, strict=True):
             if NARROW.test(element) and INTEGER.test(element):
                 users, held = list(argument.users), _from_bits(Tensor(argument), element)
                 for user in users:
                     user.replace_operand(argument, held.value)
     with ir.before(end := body.terminator):
         end.operands = [
-            (Tensor(value) & _mask(element)).value
-            if NARROW.test(element) and SIGNED.test(element)
-            else value
-            for value, element in zip(
-                end.operands, map(ir.element_of, declared.results), strict=True
-            )
+            (Tensor(value) & _mask(element)).value if _is_extended(element) else value
+            for value, element in zip(end.operands, results, strict=True)
         ]
 
 
@@ -194,6 +192,23 @@ def _next_after(op: chlo.NextAfter, element: ir.Type, x: Stored, goal: Stored) -
     return [floats.next_after(x.held, goal.held, format_of(element))]
 
 
+def _reduce_precision(op: hlo.ReducePrecision, element: ir.Type, x: Stored) -> list[Tensor]:
+    form = format_of(element)
+    byte = floats.round_fraction(x.held, form, op.mantissa_bits)
+    if op.exponent_bits >= form.exponent_bits:
+        return [byte]
+    wide = floats.decode(byte, form, ir.f32).value
+    reduced = hlo.ReducePrecision.create([wide], [wide.type], dict(op.attributes))
+    return [floats.encode(Tensor(ir.insert(reduced).result), form)]
+
+
+def _top_k(op: chlo.TopK, element: ir.Type, x: Stored) -> list[Tensor]:
+    is_float = FLOAT.test(x.element)
+    key = floats.total_order_key(x.held, format_of(x.element)) if is_float else x.held
+    _, places = wrap(ir.insert(op.clone({op.operands[0]: key.value})).results)
+    return [tensor.take_along(x.held, key.rank - 1, places), places]
+
+
 def _random_bits(op: hlo.RngBitGenerator, element: ir.Type, state: Stored) -> list[Tensor]:
     following, bits = wrap(ir.insert(op.clone()).results)
     return [following, _from_bits(bits, element)]
@@ -204,6 +219,8 @@ _FORMULAS: dict[type[ir.Operation], Callable[..., list[Tensor]]] = {
     hlo.Compare: _compare,
     hlo.Constant: _constant,
     hlo.Convert: _convert,
+    hlo.ReducePrecision: _reduce_precision,
     hlo.RngBitGenerator: _random_bits,
     chlo.NextAfter: _next_after,
+    chlo.TopK: _top_k,
 }

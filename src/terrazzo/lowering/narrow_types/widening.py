@@ -12,7 +12,6 @@ from terrazzo.dialects import chlo
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import FLOAT, NARROW, bit_width
 from terrazzo.lowering.decompose.pooling import pooling_gradient
-from terrazzo.lowering.narrow_types.floats import format_of
 from terrazzo.lowering.narrow_types.storage import is_narrow, replace, works_on_bytes
 from terrazzo.tensor import Tensor, unwrap, where, wrap
 
@@ -101,13 +100,6 @@ def _fma(op: hlo.Fma, a: Tensor, b: Tensor, c: Tensor) -> list[Tensor]:
     return [product + where(is_lost, tensor.copysign(least, c), c)]
 
 
-def _reduce_precision(op: hlo.ReducePrecision, x: Tensor) -> list[Tensor]:
-    """With as many bits of exponent as the type has, subnormals stay."""
-    if op.exponent_bits >= format_of(op.result.shaped.element).exponent_bits:
-        op.exponent_bits = format_of(ir.f32).exponent_bits
-    return _twin(op, x)
-
-
 def _draw(op: hlo.Rng, low: Tensor, high: Tensor, shape: Tensor) -> list[Tensor]:
     """Rounding must not reach the end of the range."""
     [x] = _twin(op, low, high, shape)
@@ -120,7 +112,6 @@ _FORMULAS: dict[type[ir.Operation], Callable[..., Sequence[Tensor]]] = {
     hlo.CountLeadingZeros: _count_leading_zeros,
     hlo.Fma: _fma,
     hlo.Popcnt: _at_top_of_byte,
-    hlo.ReducePrecision: _reduce_precision,
     hlo.Rng: _draw,
     hlo.ShiftRightArithmetic: _shift_right,
     hlo.ShiftRightLogical: _shift_right,
