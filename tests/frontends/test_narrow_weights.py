@@ -125,7 +125,8 @@ def test_4_bits_beat_plain_rounding():
     steps = np.take_along_axis(groups, abs(groups).argmax(1)[:, None], 1) / -8
     plain = (np.rint(groups / steps).clip(-8, 7) * steps).reshape(64, 64)
     got = terrazzo.jit(lambda x: x @ SQUARE.T, weights="int4")(np.eye(64, dtype=np.float32))
-    assert error_of(got, SQUARE.T) < 0.96 * error_of(plain, SQUARE)
+    ours, theirs = ((abs(SQUARE) * (x - SQUARE) ** 2).sum() for x in (np.asarray(got).T, plain))
+    assert ours < 0.95 * theirs
 
 
 @precisions

@@ -12,7 +12,8 @@ from terrazzo.compiler.bugs import Reproducer, reporting_bugs
 from terrazzo.compiler.catalog import load_pass
 from terrazzo.compiler.pipeline import Progress, level_of, lower, passes_between
 from terrazzo.lowering.entry import Names, check_sizes, main_function, names_of, signature_of
-from terrazzo.lowering.weights import Array, Found, narrow
+from terrazzo.lowering.weights import Found, narrow
+from terrazzo.lowering.weights.rounding import Array
 from terrazzo.passes.target import attach_target
 from terrazzo.runtime import Program, wrap_function
 from terrazzo.support import CompilerWarning, Error, Source

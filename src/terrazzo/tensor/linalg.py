@@ -19,6 +19,7 @@ def dot(
     right: Tensor,
     summed: AxisPairs,
     batch: AxisPairs = (),
+    *,
     element: ir.Type | None = None,
 ) -> Tensor:
     """Sums of products. The result has the batch axes, the rest of `left`, the rest of `right`.

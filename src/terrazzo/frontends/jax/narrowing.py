@@ -15,7 +15,7 @@ from terrazzo.tensor import constant
 
 if TYPE_CHECKING:
     from terrazzo.compiler import building
-    from terrazzo.lowering.weights import Rounded
+    from terrazzo.lowering.weights.rounding import Rounded
 else:
     building = LazyModule("terrazzo.compiler.building")
 

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.stablehlo.attributes import Dimensions
 from terrazzo.dialects.stablehlo.base import other_dimensions, sizes_at
 from terrazzo.dialects.stablehlo.canonical import capture_unchanged_values
 from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
@@ -55,8 +56,9 @@ def narrow(module: ir.Operation, weights: str, arrays: Mapping[int, Array]) -> F
         narrower.lookup(lookup)
     for convolution in main.find(hlo.Convolution):
         narrower.convolution(convolution)
-    for product in (*main.find(hlo.DotGeneral), *main.find(hlo.Dot)):
-        narrower.product(product)
+    for product in main.find(hlo.Contraction):
+        if isinstance(product, hlo.DotGeneral | hlo.Dot):
+            narrower.product(product)
     remove_dead_code(module)
     cse(main)  # Products then share their activations' quantization, and tied weights a constant.
     return narrower.found
@@ -169,8 +171,8 @@ class _Factor(NamedTuple):
     """An operand of a product, and its axes."""
 
     value: ir.Value
-    batch: Axes
-    summed: Axes
+    batch: Dimensions
+    summed: Dimensions
 
     @property
     def free(self) -> Axes:

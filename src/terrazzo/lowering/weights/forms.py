@@ -40,7 +40,7 @@ def _bf16_product(x: Tensor, values: Tensor) -> Tensor:
     """An f64 may be beyond the range of bf16, and so is not rounded."""
     factor, batch = ir.f64 if x.element is ir.f64 else ir.bf16, values.rank - 2
     summed, shared = [(x.rank - 1, batch + 1)], [(axis, axis) for axis in range(batch)]
-    return dot(x.to(factor), values.to(factor), summed, shared, x.element)
+    return dot(x.to(factor), values.to(factor), summed, shared, element=x.element)
 
 
 def _block_scaled_product(x: Tensor, values: Tensor, scales: Tensor) -> Tensor:
@@ -49,7 +49,8 @@ def _block_scaled_product(x: Tensor, values: Tensor, scales: Tensor) -> Tensor:
     wide = ir.f64 if scales.element is ir.f64 else x.element
     integers, steps = _quantized(x)
     shared = [*((axis, axis) for axis in range(batch)), (last, batch + 1)]
-    sums = dot(integers, values, [(last + 1, batch + 2)], shared, ir.i32)  # [*batch, G, ..., rows]
+    sums = dot(integers, values.to(ir.i8), [(last + 1, batch + 2)], shared, element=ir.i32)
+    # The sums are [*batch, groups, ..., rows].
     of_weights = scales.to(wide).broadcast(sums.shape, [*range(batch), last + 1, batch])
     of_x = steps.to(wide).broadcast(sums.shape, [*range(batch), *range(batch + 1, last + 1), batch])
     return reduce_sum(sums.to(wide) * of_weights * of_x, [batch])

@@ -18,7 +18,7 @@ CHUNK = 1 << 16  # The elements that are worked on together, which then stay in 
 # An f16 is subnormal here, and this is the least that still has 4 bits.
 LEAST_F16_SCALE = 2.0**-21
 # The places to which a group's peak is tried, in 4 bits. Plain rounding has only the first.
-PEAKS = (-8.0, -8.6, -7.4, -6.8)
+PEAKS = (-8.0, -8.8, -8.4, -7.6, -7.2, -6.8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +71,7 @@ def _to_integers(matrices: Array, element: ir.Type) -> Rounded | None:
     if not np.isfinite(scales).all():
         return None
     is_short = np.array_equal(scales, scales.astype(np.float16))
-    return Rounded(_dense(values, ir.i8), _dense(scales, ir.f16 if is_short else wide))
+    return Rounded(_dense(values, element), _dense(scales, ir.f16 if is_short else wide))
 
 
 def _groups(rows: Array, dtype: np.dtype[Any]) -> Array:
@@ -87,16 +87,21 @@ def _in_8_bits(groups: Array) -> tuple[Array, Array]:
 
 
 def _in_4_bits(groups: Array) -> tuple[Array, Array]:
-    """Tries a few roundings of each group, fits a scale to each by least squares, and takes the
-    one that leaves the least error."""
+    """Tries a few roundings of each group, fits a scale to each, and takes the closest.
+
+    The fit is by least squares, in which each weight counts by its magnitude. A plain fit shrinks
+    the large weights, and gains a language model almost nothing.
+    """
     low, high = groups.min(0), groups.max(0)
     peaks = np.where(-low > high, low, high)
     units = groups / np.where(peaks == 0, 1, peaks)
-    trial, best, steps = np.empty_like(units), np.zeros_like(peaks), np.full_like(peaks, -1 / 8)
+    importance, trial = np.abs(units), np.empty_like(units)
+    best, steps = np.zeros_like(peaks), np.full_like(peaks, -1 / 8)
     for peak in PEAKS:
         np.rint(np.multiply(units, peak, out=trial), out=trial).clip(-8, 7, out=trial)
-        overlap = np.einsum("ij,ij->j", trial, units)
-        step = overlap / np.einsum("ij,ij->j", trial, trial)
+        weighted = trial * importance
+        overlap = np.einsum("ij,ij->j", weighted, units)
+        step = overlap / np.einsum("ij,ij->j", weighted, trial)
         explained = overlap * step
         steps, best = np.where(explained > best, step, steps), np.fmax(explained, best)
     return _in_steps(groups, steps * peaks, -8, 7)

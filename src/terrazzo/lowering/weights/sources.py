@@ -94,7 +94,7 @@ def _through(view: ir.Operation, weight: Weight) -> Weight | None:
                 return None
             layers = layers[:, *map(slice, *bounds)]
         case hlo.Reverse():
-            layers = np.flip(layers, [axis + 1 for axis in view.dimensions])
+            layers = np.flip(layers, tuple(axis + 1 for axis in view.dimensions))
         case hlo.Convert() if ir.dtype_of(type.element).itemsize <= layers.itemsize:
             with np.errstate(over="ignore"):
                 layers = layers.astype(ir.dtype_of(type.element), copy=False)
