@@ -13,7 +13,7 @@ from terrazzo.lowering.tile_to_loops.dots import dot_add
 from terrazzo.lowering.tile_to_loops.nest import Nest
 from terrazzo.lowering.tile_to_loops.scalars import Scalars
 
-KINDS = ("u8s8", "u7s8", "s8s8", "u8u8", "bf16")
+KINDS = ("u8s8", "u7s8", "s8s8", "s8b8", "u8u8", "bf16")
 WORDS = 64
 
 
@@ -70,8 +70,9 @@ def _sample(kind, lanes, is_shared):
         extremes = np.array([*itertools.product([128, 127, 255, 1], repeat=2)] * 2, "u1")
         a[:32], b[:32] = extremes[:, :1], extremes[:, 1:]
         a = a & 127 if kind == "u7s8" else a
+        b = np.where((b == 128) & (kind == "s8b8"), b + 1, b)
         words = [x.view("i4").ravel() for x in (a, b)]
-        a, b = (x.view("i1" if sign == "s" else "u1") for x, sign in ((a, kind[0]), (b, kind[2])))
+        a, b = (x.view("u1" if sign == "u" else "i1") for x, sign in ((a, kind[0]), (b, kind[2])))
         c = rng.integers(-(2**31), 2**31, WORDS, "i4")
         c[:32:3], c[1:32:3] = 2**31 - 1, -(2**31)  # Sums wrap around.
     if is_shared and lanes:

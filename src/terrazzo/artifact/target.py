@@ -5,6 +5,7 @@ from dataclasses import dataclass
 # The kinds of dot product that each feature brings.
 _DOTS = {
     "+sse2": "u8s8 u7s8",  # Later features make these quicker.
+    "+ssse3": "s8b8",
     "+avxvnniint8": "s8s8 u8u8",
     "+avx512bf16": "bf16",
     "+dotprod": "s8s8 u8u8 u7s8",
@@ -44,10 +45,13 @@ class Target:
         """The dot products of 32-bit words that are quicker than multiplying their parts.
 
         "u8s8" takes four unsigned bytes and four signed ones, and "s8s8" and "u8u8" likewise. In
-        "u7s8" the unsigned bytes are below 128. "bf16" takes two of those from each word.
+        "u7s8" the unsigned bytes are below 128, and in "s8b8" the second word's are balanced, from
+        -127 to 127. "bf16" takes two of those from each word.
         """
-        kinds = (_DOTS[feature].split() for feature in self.features if feature in _DOTS)
-        return tuple(sorted({kind for some in kinds for kind in some}))
+        kinds = {kind for feature in self.features for kind in _DOTS.get(feature, "").split()}
+        if {"+avxvnni", "+avx512vnni"}.intersection(self.features):
+            kinds.discard("s8b8")  # It takes four instructions, and "u8s8" now takes one.
+        return tuple(sorted(kinds))
 
     @property
     def converts_f16(self) -> bool:

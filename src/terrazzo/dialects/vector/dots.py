@@ -13,8 +13,8 @@ from terrazzo.dialects._shared.nests import PARALLEL, REDUCTION
 from terrazzo.dialects.vector.arithmetic import Contract
 from terrazzo.dialects.vector.shapes import Bitcast, ShapeCast
 
-# A promise that no byte of the first factor is negative.
-NONNEGATIVE = "terrazzo.nonnegative_lhs"
+# The attribute that promises one of the kinds in which signed bytes have a narrower range.
+PROMISE, NARROWER_KINDS = "terrazzo.bytes", ("u7s8", "s8b8")
 
 _LANE_AND_PART, _LANE = ir.AffineMap.projection(2, (0, 1)), ir.AffineMap.projection(2, (0,))
 _PART, _NOTHING = ir.AffineMap.projection(1, (0,)), ir.AffineMap.projection(1, ())
@@ -34,10 +34,10 @@ class Dot(NamedTuple):
     second: ir.Value
 
 
-def dot(first: ir.Value, second: ir.Value, total: ir.Value, is_nonnegative: bool) -> Contract:
+def dot(first: ir.Value, second: ir.Value, total: ir.Value, kind: str) -> Contract:
     op = Contract(first, second, total, *_LOOPS[first.shaped.rank])
-    if is_nonnegative:
-        op.attributes[NONNEGATIVE] = ir.UnitAttr()
+    if kind in NARROWER_KINDS:
+        op.attributes[PROMISE] = ir.StringAttr(kind)
     return op
 
 
@@ -52,11 +52,13 @@ def as_dot(op: Contract) -> Dot | None:
     match first_part, second_part, factor.shape[-1], str(total):
         case "bf16", "bf16", 2, "f32":
             return Dot("bf16", first, second)
-        case "s8", "s8", 4, "i32" if NONNEGATIVE in op.attributes:
-            return Dot("u7s8", first, second)
+        case "s8", "s8", 4, "i32":
+            promise = op.attributes.get(PROMISE)
+            promised = (kind for kind in NARROWER_KINDS if promise is ir.StringAttr(kind))
+            return Dot(next(promised, "s8s8"), first, second)
         case "s8", "u8", 4, "i32":
             return Dot("u8s8", second, first)
-        case "s8" | "u8", "s8" | "u8", 4, "i32":
+        case "u8", "s8" | "u8", 4, "i32":
             return Dot(first_part + second_part, first, second)
     return None
 

@@ -16,7 +16,7 @@ def dot_add(nest: Nest, kind: str, first: ir.Value, second: ir.Value, total: ir.
     first_extension, second_extension = _EXTENSIONS.get(kind, (None, None))
     lhs = _factor(nest, first, first_extension, total.type)
     rhs = _factor(nest, second, second_extension, total.type)
-    return nest.pure(dot, lhs, rhs, total, kind == "u7s8")
+    return nest.pure(dot, lhs, rhs, total, kind)
 
 
 def _factor(

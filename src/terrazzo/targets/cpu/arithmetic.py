@@ -148,6 +148,8 @@ def _index_cast(widen: str, out: Writer, op: arith.Cast) -> None:
     source, result = op.operand, op.result
     if type_text(source.type) == type_text(result.type):
         out.names[result] = out.names[source]
+    elif result.type is ir.i32 and isinstance(known := ir.constant_of(source), ir.IntegerAttr):
+        out.names[result] = str(ir.i32.wrap(known.value))  # So that any block can shift by it.
     else:
         _cast("trunc" if ir.element_of(source.type) is ir.index else widen, out, op)
 

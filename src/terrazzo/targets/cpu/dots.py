@@ -9,10 +9,10 @@ from functools import cache, partial
 
 from terrazzo import ir
 from terrazzo.artifact import Target
-from terrazzo.dialects import vector
+from terrazzo.dialects import arith, vector
 from terrazzo.dialects.vector.dots import as_dot
 from terrazzo.targets.cpu.lanes import shuffled
-from terrazzo.targets.cpu.writer import Unsupported, Writer, type_text
+from terrazzo.targets.cpu.writer import PairSums, Unsupported, Writer, type_text
 
 # Takes the count of lanes, two vectors of i32 and a total, and gives the new total.
 Way = Callable[[Writer, int, str, str, str], str]
@@ -23,6 +23,8 @@ def write_dot(out: Writer, op: vector.Contract, target: Target) -> None:
     if (dot := as_dot(op)) is None:
         raise Unsupported("another form than sums of 4 bytes in i32, or of 2 bf16 in f32")
     way, most_lanes = _way(target, dot.kind)
+    if way is _by_pairs:
+        way = partial(_by_pairs, most=_largest_byte(dot.first))
     type = op.result.type
     is_vector = isinstance(type, ir.VectorType)
     lanes = op.result.shaped.size if is_vector else 1
@@ -75,7 +77,7 @@ def _way(target: Target, kind: str) -> tuple[Way, int]:
     if not target.triple.startswith("x86_64"):
         if kind == "u8s8" and has("i8mm"):
             return partial(_instruction, "aarch64.neon.usdot", "i8"), 4
-        if kind in ("s8s8", "u7s8", "u8u8") and has("dotprod"):
+        if kind in ("s8s8", "s8b8", "u7s8", "u8u8") and has("dotprod"):
             name = "udot" if kind == "u8u8" else "sdot"
             return partial(_instruction, f"aarch64.neon.{name}", "i8"), 4
         return (_by_floats if kind == "bf16" else partial(_by_bytes, kind)), 4
@@ -87,10 +89,12 @@ def _way(target: Target, kind: str) -> tuple[Way, int]:
     if kind in ("u8s8", "u7s8") and (has("avx512vnni", "avx512vl") or has("avxvnni")):
         lanes = 16 if has("avx512vnni") else 8
         return partial(_instruction, "x86.avx512.vpdpbusd.{bits}", "i8"), lanes
-    if kind in ("s8s8", "u8u8") and has("avxvnniint8"):
-        name = "vpdpbssd" if kind == "s8s8" else "vpdpbuud"
+    if kind in ("s8s8", "s8b8", "u8u8") and has("avxvnniint8"):
+        name = "vpdpbuud" if kind == "u8u8" else "vpdpbssd"
         return partial(_instruction, f"x86.avx2.{name}.{{bits}}", "i8"), 8
-    return (_by_pairs if kind == "u7s8" and has("ssse3") else partial(_by_halves, kind)), lanes
+    if kind in ("u7s8", "s8b8") and has("ssse3"):
+        return (_by_pairs if kind == "u7s8" else _by_signs), lanes
+    return partial(_by_halves, kind), lanes
 
 
 def _instruction(
@@ -112,14 +116,46 @@ def _viewed(out: Writer, words: str, lanes: int, part: str) -> str:
 
 _PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 _PMADDUBSW = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
+_PSIGNB = {4: "ssse3.psign.b.128", 8: "avx2.psign.b"}
 
 
-def _by_pairs(out: Writer, lanes: int, first: str, second: str, total: str) -> str:
-    """`pmaddubsw` saturates in i16, which holds two products of 7 bits by 8."""
-    halves = f"<{2 * lanes} x i16>"
+def _by_pairs(out: Writer, lanes: int, first: str, second: str, total: str, most: int = 127) -> str:
+    """`pmaddubsw` gives sums of two products, and saturates in i16. No first byte is above `most`.
+
+    Dots that follow each other add in i16 while that is safe, which for nibbles is eight times.
+    LLVM drops the totals between them.
+    """
+    halves, bound = f"<{2 * lanes} x i16>", 2 * most * 128
     factors = ", ".join(_viewed(out, words, lanes, "i8") for words in (first, second))
     pairs = out.compute(f"call {halves} @llvm.x86.{_PMADDUBSW[lanes]}({factors})")
-    return _add_halves(out, lanes, f"{halves} {pairs}", f"{halves} splat (i16 1)", total)
+    if (last := out.last_pairs) and last.total == total and last.bound + bound <= 2**15:
+        total, bound = last.base, last.bound + bound
+        pairs = out.compute(f"add {halves} {last.pairs}, {pairs}")
+    result = _add_halves(out, lanes, f"{halves} {pairs}", f"{halves} splat (i16 1)", total)
+    out.last_pairs = PairSums(result, total, pairs, bound)
+    return result
+
+
+def _largest_byte(bytes: ir.Value) -> int:
+    """Of those that are below 128, and may have passed through a mask."""
+    masking = bytes.op.source.op if isinstance(bytes.op, vector.Bitcast) else None
+    mask = ir.constant_of(masking.rhs) if isinstance(masking, arith.AndI) else None
+    return min(max(mask.data), 127) if isinstance(mask, ir.DenseElements) else 127
+
+
+def _by_signs(out: Writer, lanes: int, first: str, second: str, total: str) -> str:
+    """The first bytes give their signs to the second, which can all be negated."""
+    type = f"<{4 * lanes} x i8>"
+    signs, others = (_viewed(out, words, lanes, "i8") for words in (first, second))
+    sizes = out.compute(f"call {type} @llvm.abs({signs}, i1 false)")
+    if lanes in _PSIGNB:
+        signed = out.compute(f"call {type} @llvm.x86.{_PSIGNB[lanes]}({others}, {signs})")
+    else:
+        is_negative = out.compute(f"icmp slt {signs}, zeroinitializer")
+        negated = out.compute(f"sub {type} zeroinitializer, {others.split()[-1]}")
+        signed = out.compute(f"select <{4 * lanes} x i1> {is_negative}, {type} {negated}, {others}")
+    words = (out.compute(f"bitcast {type} {each} to <{lanes} x i32>") for each in (sizes, signed))
+    return _by_pairs(out, lanes, next(words), next(words), total, 128)
 
 
 def _by_halves(kind: str, out: Writer, lanes: int, first: str, second: str, total: str) -> str:
@@ -132,7 +168,7 @@ def _by_halves(kind: str, out: Writer, lanes: int, first: str, second: str, tota
 
 def _unpacked(out: Writer, lanes: int, words: str, sign: str) -> tuple[str, str]:
     type, halves = f"<{2 * lanes} x i16>", _viewed(out, words, lanes, "i16")
-    down = "ashr" if sign == "s" else "lshr"
+    down = "lshr" if sign == "u" else "ashr"
     raised = out.compute(f"shl {halves}, splat (i16 8)")
     even = out.compute(f"{down} {type} {raised}, splat (i16 8)")
     odd = out.compute(f"{down} {halves}, splat (i16 8)")
@@ -152,7 +188,7 @@ def _by_bytes(kind: str, out: Writer, lanes: int, first: str, second: str, total
 
     def byte(words: str, sign: str, place: int) -> str:
         raised = out.compute(f"shl {type} {words}, splat (i32 {place})")
-        return out.compute(f"{'ashr' if sign == 's' else 'lshr'} {type} {raised}, splat (i32 24)")
+        return out.compute(f"{'lshr' if sign == 'u' else 'ashr'} {type} {raised}, splat (i32 24)")
 
     for place in (0, 8, 16, 24):
         left, right = byte(first, kind[0], place), byte(second, kind[2], place)

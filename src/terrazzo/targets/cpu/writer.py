@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from terrazzo import ir
 from terrazzo.support import Error
@@ -26,6 +26,15 @@ class Unsupported(Error):
     """Something that has no translation. Whoever knows the op that has it gives the place."""
 
 
+class PairSums(NamedTuple):
+    """A total of dot products, as an earlier one and the sums in i16 that have joined it since."""
+
+    total: str
+    base: str
+    pairs: str
+    bound: int  # Of their magnitudes.
+
+
 class Writer:
     """Collects instructions, and knows how each value is written in them."""
 
@@ -39,6 +48,7 @@ class Writer:
         self.dynamic_scratch: list[tuple[int, int]] = []
         self.promotes = False  # Whether LLVM is to keep its small buffers in registers.
         self.converts_f16 = False  # Whether the processor has the instructions.
+        self.last_pairs: PairSums | None = None
         self.stack_left = MOST_STACK_BYTES
         self._count = 0
 

@@ -46,6 +46,7 @@ _INSTRUCTIONS = {
     True: [
         _Instruction("s8s8", False, -128, 127),
         _Instruction("u7s8", True, 0, 127),
+        _Instruction("s8b8", False, -127, 127),
         _Instruction("u8s8", True, 0, 255),
     ],
     False: [_Instruction("u8u8", False, 0, 255), _Instruction("u8s8", False, -128, 127)],
