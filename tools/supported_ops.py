@@ -18,7 +18,7 @@ TEMPLATE = """\
 
 `reference`, `cpu` and `vulkan` run the same ops. What they do not run gets an error at its line.
 Ranks are static, a size may be [known only at the call](passes.md#inferring-sizes), and elements
-are {elements}.
+are {elements}. A tensor may also be [quantized](quantization.md).
 
 ## Elementwise ops
 

@@ -153,7 +153,7 @@ REFUSALS = [
     (f'"stablehlo.collective_permute"(%x) {SAME}', "'stablehlo.collective_permute' is not supp"),
     (f"sdy.all_reduce {{}} %x out_sharding=<@mesh, [{{}}]> : {TENSOR}", "runs in one process"),
     (f'"stablehlo.outfeed"(%x) {SAME}', "leaves only as results"),
-    (f"stablehlo.uniform_quantize %x {SAME}", "no quantized types"),
+    (f"stablehlo.uniform_quantize %x {SAME}", "uniformly quantized numbers"),
     (f"stablehlo.convert %x : ({TENSOR}) -> tensor<2x!quant.uniform<i8:f32, 1.0>>", "quant.uni"),
     (f"stablehlo.convert %x : ({TENSOR}) -> tensor<*xf32>", "a tensor of booleans"),
     (f"stablehlo.custom_call @mystery(%x) {SAME}", "mystery"),

@@ -22,11 +22,13 @@ LEVELS = {
         "derive-tiles",  # Before anything else can rewrite an op that has a pin.
         "inline-all",
         "symbol-dce",
+        "lower-quantized",
         "emulate-narrow-types",
         "decompose-stablehlo",
         "split-complex",
         "canonicalize",
         "cse",
+        "fold-zero-points",
         "optimize-loops",
         "convert-stablehlo-to-tile",
         "simplify-spaces",

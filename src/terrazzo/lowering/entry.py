@@ -10,7 +10,7 @@ from terrazzo.artifact import ArrayType, Signature, SizeRequirement, SizeSymbol
 from terrazzo.artifact.code import ARGUMENT, RESULT, unique_names
 from terrazzo.artifact.formulas import as_formula
 from terrazzo.artifact.sizes import SizeRules
-from terrazzo.dialects import func, sizes
+from terrazzo.dialects import func, quant, sizes
 from terrazzo.ir.elements import bytes_for
 from terrazzo.support import Error, plural
 from terrazzo.support.limits import MOST_TENSOR_BYTES
@@ -152,7 +152,9 @@ def signature_of(function: func.Func) -> Signature:
             raise function.error(f"needs tensors of known sizes in its signature, but has {type}")
         try:
             return ArrayType(
-                tuple(map(as_formula, type.shape)), ir.dtype_of(type.element).name, name
+                tuple(map(as_formula, type.shape)),
+                ir.dtype_of(quant.stored(type.element)).name,
+                name,
             )
         except Error as error:
             raise function.error(f"has {type} in its signature: {error}") from None
@@ -213,7 +215,9 @@ def check_sizes(root: ir.Operation) -> None:
     """An empty axis counts as 1, since even the strides of an empty tensor must fit in a word."""
     for type, op in _types_in(root):
         if isinstance(type, ir.TensorType) and type.is_static:
-            size = math.prod(max(extent, 1) for extent in type.shape) * bytes_for(type.element)
+            size = math.prod(max(extent, 1) for extent in type.shape) * bytes_for(
+                quant.stored(type.element)
+            )
             if size > MOST_TENSOR_BYTES:
                 raise op.error(f"has a {type}, but the limit is {MOST_TENSOR_BYTES:,} bytes")
 

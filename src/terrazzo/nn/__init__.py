@@ -34,6 +34,15 @@ from terrazzo.nn.pooling import (
     sum_pool,
     sum_pool_gradient,
 )
+from terrazzo.nn.quantization import (
+    Quantization,
+    centered,
+    dequantize,
+    quantize,
+    quantized_convolution,
+    quantized_dot,
+    requantize,
+)
 from terrazzo.nn.resizing import CUBIC, LANCZOS, LINEAR, Resize
 from terrazzo.nn.selection import (
     compress,

@@ -11,9 +11,10 @@ from terrazzo import ir
 from terrazzo.artifact.sizes import CallSizes
 from terrazzo.dialects import chlo, func, sdy, sizes
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.dialects.stablehlo.base import SCALAR, TENSOR, TOKEN
+from terrazzo.dialects.stablehlo.base import SCALAR, TENSOR, TOKEN, Checked
 from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
 from terrazzo.dialects.stablehlo.lapack import routine_of
+from terrazzo.dialects.stablehlo.quantized import computable_element
 from terrazzo.passes.inline import inline_all
 from terrazzo.reference import (
     batch_norms,
@@ -23,10 +24,11 @@ from terrazzo.reference import (
     linear,
     movement,
     ordering,
+    quantized,
     random,
     reductions,
 )
-from terrazzo.reference.numbers import Array, dtype_of
+from terrazzo.reference.numbers import Array, convert, dtype_of
 from terrazzo.reference.symbolic import at_sizes, symbols_of
 from terrazzo.support import Error
 from terrazzo.support.numbers import to_signed
@@ -39,6 +41,7 @@ _SIZES = "sizes"  # And where the values of the symbols.
 Evaluate = Callable[[Frame, Sequence[Any]], Sequence[Any]]
 
 _MEANINGS = elementwise.MEANINGS | movement.MEANINGS | contractions.MEANINGS | linear.MEANINGS
+_MEANINGS |= quantized.MEANINGS
 # These take a function for each of the op's regions before its operands, and give a list.
 _LIST_MEANINGS = reductions.MEANINGS | ordering.MEANINGS | random.MEANINGS | batch_norms.MEANINGS
 
@@ -161,7 +164,8 @@ class _Planner:
         return _Plan(block, steps, all(map(_is_scalar, ops)))
 
     def _evaluator(self, op: ir.Operation) -> Evaluate:
-        evaluate = self._meaning(op)
+        elements = [computable_element(op, value) for value in (*op.operands, *op.results)]
+        evaluate = self._quantized_meaning(op) if any(elements) else self._meaning(op)
         _check_types(op, op.results)
         is_control = isinstance(op, hlo.While | hlo.Conditional | sizes.Measure)
         names = [] if is_control else symbols_of(op)
@@ -179,6 +183,24 @@ class _Planner:
             inner: Frame = {key: frame.get(key) for key in (_GENERATOR, _SIZES)}
             numbers = (frame[_SIZES][name] for name in names)
             return plan(*numbers).run(inner, [frame[value] for value in inputs])
+
+        return evaluate
+
+    def _quantized_meaning(self, op: ir.Operation) -> Evaluate:
+        if isinstance(op, hlo.Combining | hlo.SelectAndScatter):
+            combine = self._meaning(op)
+            return lambda frame, operands: combine(frame, quantized.promoted(op, operands))
+        if isinstance(op, hlo.Constant):
+            return lambda frame, operands: [convert(op.value.array, dtype_of(op.result))]
+        if isinstance(op, hlo.CustomCall) and not op.is_annotation:
+            raise op.error("is not supported on quantized tensors")
+        if type(op) in quantized.MEANINGS or not (isinstance(op, Checked) and op.dequantizes):
+            return self._meaning(op)
+        compute = self._meaning(quantized.on_floats(op))
+
+        def evaluate(frame: Frame, operands: Sequence[Array]) -> list[Array]:
+            reals = compute(frame, list(map(quantized.dequantize, operands, op.operands)))
+            return list(map(quantized.quantize, reals, op.results))
 
         return evaluate
 

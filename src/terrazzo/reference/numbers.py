@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrazzo import ir
+from terrazzo.dialects import quant
 from terrazzo.support.floats import FLOAT_FORMATS, FloatFormat
 
 Array = NDArray[Any]
@@ -24,7 +25,7 @@ _NARROW = {
 
 
 def dtype_of(value: ir.Value) -> DType:
-    return ir.dtype_of(value.shaped.element)
+    return ir.dtype_of(quant.stored(value.shaped.element))
 
 
 def is_narrow(dtype: DType) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
+from terrazzo.dialects.quant import is_quantized
 from terrazzo.reference.movement import pad, slice_coordinates, window_elements
 from terrazzo.reference.numbers import Array, DType, accumulator_type, convert, dtype_of, is_float
 
@@ -26,6 +27,8 @@ def _arithmetic(body: ir.Block) -> np.ufunc | None:
     """What a body does, if it only adds, subtracts, multiplies or divides its two arguments."""
     last = body.terminator.operands[0].op
     if last is None or set(last.operands) != set(body.arguments):
+        return None
+    if is_quantized(last.results[0].type):
         return None
     is_in_order = isinstance(last, hlo.Add | hlo.Multiply) or last.operands[1].index == 1
     return _UFUNCS.get(type(last)) if is_in_order else None

@@ -87,6 +87,8 @@ from terrazzo.dialects.stablehlo.elementwise import (
     Tan,
     Tanh,
     Unary,
+    UniformDequantize,
+    UniformQuantize,
     Xor,
 )
 from terrazzo.dialects.stablehlo.fourier import Fft
@@ -243,6 +245,8 @@ __all__ = [
     "Tuple",
     "Unary",
     "UnaryEinsum",
+    "UniformDequantize",
+    "UniformQuantize",
     "While",
     "Xor",
     "build",

@@ -4,10 +4,11 @@ import itertools
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from terrazzo import ir
 from terrazzo.define import Constraint, Op, TypeVariable, kinds
+from terrazzo.dialects.quant import UniformType
 from terrazzo.dialects.stablehlo.attributes import Dimensions
 from terrazzo.dialects.stablehlo.claims import (
     Claims,
@@ -19,6 +20,12 @@ from terrazzo.dialects.stablehlo.claims import (
     same_type,
     same_types,
     with_sizes,
+)
+from terrazzo.dialects.stablehlo.quantized import (
+    baseline,
+    check_parameters,
+    or_quantized,
+    uniform_of,
 )
 from terrazzo.support import Error
 from terrazzo.support.sizes import Size, symbol
@@ -79,8 +86,8 @@ def scalar_of(elements: Constraint) -> Constraint:
     )
 
 
-TENSOR = tensor_of(ANY_ELEMENT)
-SCALAR = scalar_of(ANY_ELEMENT)
+TENSOR = tensor_of(or_quantized(ANY_ELEMENT))
+SCALAR = scalar_of(or_quantized(ANY_ELEMENT))
 T = TypeVariable(TENSOR)
 TOKEN = kinds.bare_type("!stablehlo.token")
 TENSOR_OR_TOKEN = Constraint(
@@ -106,6 +113,8 @@ def scalar_type(element: ir.Type) -> ir.TensorType:
 def bit_width(element: ir.Type) -> int:
     if isinstance(element, ir.ComplexType):
         return 2 * bit_width(element.element)
+    if isinstance(element, UniformType):
+        return element.storage.type.width
     assert isinstance(element, ir.IntegerType | ir.FloatType)
     return element.width
 
@@ -121,8 +130,26 @@ def sizes_at(shape: Shape, dimensions: Iterable[int]) -> Shape:
 class Checked(Op):
     """An op with the checks that verifiers are made of. `what` names a part in their errors."""
 
+    # The quantized tensors that it takes: none, those with one scale, or any.
+    quantization: ClassVar[Literal["none", "per tensor", "any"]] = "per tensor"
+    # Whether it computes on the floats that those stand for, and quantizes its results. Their
+    # scales and zero points may then differ. Any other op passes raw integers on.
+    dequantizes: ClassVar[bool] = False
+
     def tolerates(self, found: ir.Type, declared: ir.Type) -> bool:
+        if self.dequantizes:
+            return same_type(baseline(found), baseline(declared))
         return same_type(found, declared)
+
+    def check_declaration(self) -> None:
+        super().check_declaration()
+        for value in (*self.operands, *self.results):
+            if element := uniform_of(value):
+                if self.quantization == "none":
+                    raise self.error(f"takes no quantized tensors, but has a {value.type}")
+                if self.quantization == "per tensor" and not element.is_per_tensor:
+                    raise self.error(f"needs one scale for all of a tensor, but has a {value.type}")
+                check_parameters(self, value, element)
 
     def verify(self) -> None:
         if has_open_types(self):
@@ -158,7 +185,8 @@ class Checked(Op):
             raise self.error(f"needs {what} to have shape {list(shape)}, but it is {value.type}")
 
     def check_element(self, what: str, value: ir.Value, element: ir.Type) -> None:
-        if value.shaped.element is not element:
+        found = value.shaped.element
+        if found is not element and not self.tolerates(found, element):
             raise self.error(f"needs {what} to hold {element}, but it is {value.type}")
 
     def check_result(self, shape: Iterable[int], element: ir.Type) -> None:

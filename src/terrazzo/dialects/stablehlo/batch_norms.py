@@ -3,10 +3,11 @@
 from terrazzo import ir
 from terrazzo.define import Attr, Operand, Result, TypeVariable, kinds
 from terrazzo.dialects.stablehlo.base import FLOAT, Checked, tensor_of
+from terrazzo.dialects.stablehlo.quantized import or_quantized
 from terrazzo.ir import Trait
 
-_DATA = TypeVariable(tensor_of(FLOAT))
-_FEATURES = TypeVariable(tensor_of(FLOAT))
+_DATA = TypeVariable(tensor_of(or_quantized(FLOAT)))
+_FEATURES = TypeVariable(tensor_of(or_quantized(FLOAT)))
 _F32 = kinds.Kind[float](
     "a float of type f32",
     accepts=lambda a: isinstance(a, ir.FloatAttr) and a.type is ir.f32,
@@ -22,6 +23,7 @@ class BatchNorm(Checked, traits=(Trait.PURE,)):
     scale = Operand(_FEATURES)
     epsilon = Attr(_F32)
     feature_index = Attr(kinds.I64)
+    dequantizes = True
 
     def verify_sized(self) -> None:
         operand = self.operand.shaped

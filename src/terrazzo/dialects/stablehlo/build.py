@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterable
 from numpy.typing import ArrayLike
 
 from terrazzo import ir
+from terrazzo.dialects.quant import is_quantized
 from terrazzo.dialects.stablehlo.claims import (
     has_open_types,
 )
@@ -15,8 +16,16 @@ from terrazzo.rewrite.rules import RuleFunction
 
 
 def sized_rule(pattern: m.Matcher) -> Callable[[RuleFunction], RuleFunction]:
-    """Adds a canonical rule that skips any op with a `?`, since two of those may differ."""
-    return CANONICAL.rule(pattern.where(lambda root: not has_open_types(root)))
+    """Adds a canonical rule that skips any op with a `?`, since two of those may differ.
+
+    It also skips those that work on quantized tensors, whose constants are not what they stand for.
+    """
+    return CANONICAL.rule(pattern.where(_is_plain))
+
+
+def _is_plain(op: ir.Operation) -> bool:
+    types = () if op.regions else ir.types_of(op.operands + op.results)
+    return not has_open_types(op) and not any(map(is_quantized, types))
 
 
 def everywhere(number: m.Matcher) -> m.Matcher:

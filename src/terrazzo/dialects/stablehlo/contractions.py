@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from terrazzo import ir
 from terrazzo.define import Attr, Operand, Result, kinds
+from terrazzo.dialects.quant import expressed
 from terrazzo.dialects.stablehlo.attributes import (
     ConvDimensionNumbers,
     Dimensions,
@@ -25,6 +26,7 @@ from terrazzo.dialects.stablehlo.claims import (
     equal,
     same_shape,
 )
+from terrazzo.dialects.stablehlo.quantized import uniform_of
 from terrazzo.dialects.stablehlo.windows import (
     FLAGS,
     PADDING,
@@ -49,19 +51,44 @@ _ALGORITHM = unread("#stablehlo.dot_algorithm")
 
 
 class Contraction(Checked, traits=(Trait.PURE,)):
-    """The operands need not have the result's element type."""
+    """The operands need not have the result's element type.
+
+    If `rhs` is quantized, either the other two are as well, or neither is: the op is then hybrid.
+    """
 
     lhs = Operand(TENSOR)
     rhs = Operand(TENSOR)
     result: Result  # Each member declares it, after its dimension numbers.
+    quantization = "any"
+    dequantizes = True
 
     def verify_sized(self) -> None:
         is_complex = any(COMPLEX.test(operand.shaped.element) for operand in self.operands)
         if is_complex and not COMPLEX.test(self.result.shaped.element):
             raise self.error("needs a complex result for complex operands")
+        if any(map(uniform_of, (self.lhs, self.rhs, self.result))):
+            self._check_quantized()
+
+    def _check_quantized(self) -> None:
+        lhs, rhs, result = map(uniform_of, values := (self.lhs, self.rhs, self.result))
+        if not rhs or bool(lhs) != bool(result):
+            raise self.error("needs either 'rhs' alone to be quantized, or all three tensors")
+        if len(floats := {expressed(value.shaped.element): None for value in values}) > 1:
+            raise self.error(f"needs one expressed type, but has {ir.commas(floats)}")
+        if lhs and not lhs.is_per_tensor:
+            raise self.error("needs one scale for all of 'lhs'")
+        if result and not result.is_per_tensor and rhs.is_per_tensor:
+            raise self.error("needs one scale for all of its result, since 'rhs' has one")
+
+    def check_quantized_axis(self, what: str, value: ir.Value, allowed: Dimensions) -> None:
+        element = uniform_of(value)
+        if element and element.axis not in (None, *allowed):
+            raise self.error(f"cannot have {what} quantized along axis {element.axis}")
 
     def check_product(self, numbers: DotDimensionNumbers) -> None:
         self.check_shape("its result", self.result, self.product_shape(numbers))
+        kept = other_dimensions(self.rhs.shaped.rank, numbers.rhs_contracting_dimensions)
+        self.check_quantized_axis("'rhs'", self.rhs, kept)
 
     def product_shape(self, numbers: DotDimensionNumbers, unused: Dimensions = ()) -> Shape:
         """The batch dimensions, then the rest of `lhs`, then the rest of `rhs` but `unused`."""
@@ -184,6 +211,8 @@ class Convolving(Contraction, Windowed):
         inputs, outputs, *window = self._sizes_in_order("'rhs'", self.rhs, numbers.kernel_order)
         self._sizes_in_order("its result", self.result, numbers.output_order)
         self._check_groups(batch, features, inputs, outputs)
+        self.check_quantized_axis("'rhs'", self.rhs, (numbers.kernel_output_feature_dimension,))
+        self.check_quantized_axis("its result", self.result, (numbers.output_feature_dimension,))
         self.check_at_least("the kernel's spatial sizes", window, 1)
         self.check_window()
         counts = self.spatial_sizes(tuple(space), tuple(window))

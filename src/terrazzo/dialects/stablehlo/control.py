@@ -36,6 +36,7 @@ class While(Checked, name="stablehlo.while", traits=(Trait.RECURSIVE_EFFECTS,)):
     outputs = Results(TENSOR_OR_TOKEN)
     cond = Body()
     body = Body()
+    quantization = "any"
 
     def verify_sized(self) -> None:
         carried = ir.types_of(self.inputs)
@@ -80,6 +81,8 @@ class While(Checked, name="stablehlo.while", traits=(Trait.RECURSIVE_EFFECTS,)):
 class Conditional(Checked, traits=(Trait.RECURSIVE_EFFECTS,)):
     """Runs one of its regions, and has that region's results."""
 
+    quantization = "any"
+
     def verify_sized(self) -> None:
         if not self.regions:
             raise self.error("needs at least 1 branch")
@@ -111,6 +114,7 @@ class OptimizationBarrier(Checked, name="stablehlo.optimization_barrier", traits
 
     inputs = Operands(TENSOR_OR_TOKEN)
     outputs = Results(TENSOR_OR_TOKEN)
+    quantization = "any"
 
     def verify_sized(self) -> None:
         self.check_types("its results", self.outputs, ir.types_of(self.inputs))

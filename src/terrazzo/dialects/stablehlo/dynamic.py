@@ -23,6 +23,7 @@ from terrazzo.dialects.stablehlo.claims import ordered, same_shape
 from terrazzo.dialects.stablehlo.contractions import Convolving
 from terrazzo.dialects.stablehlo.elementwise import NUMBER
 from terrazzo.dialects.stablehlo.indexing import check_gather
+from terrazzo.dialects.stablehlo.quantized import or_quantized
 from terrazzo.dialects.stablehlo.shapes import check_broadcast, check_reshape
 from terrazzo.ir import Trait
 from terrazzo.support.sizes import least
@@ -46,6 +47,7 @@ class GetDimensionSize(Checked, name="stablehlo.get_dimension_size", traits=(Tra
     operand = Operand(TENSOR)
     dimension = Attr(kinds.I64)
     result = Result(scalar_type(ir.i32))
+    quantization = "any"
     syntax = f"$operand `,` `dim` `=` $dimension {SIGNATURE}"
 
     @property
@@ -79,7 +81,9 @@ class SetDimensionSize(Checked, name="stablehlo.set_dimension_size", traits=(Tra
 class DynamicIota(Checked, name="stablehlo.dynamic_iota", traits=(Trait.PURE,)):
     output_shape = Operand(SIZES)
     iota_dimension = Attr(kinds.I64)
-    result = Result(tensor_of(NUMBER))
+    result = Result(tensor_of(or_quantized(NUMBER)))
+    quantization = "any"
+    dequantizes = True
     syntax = f"$output_shape `,` `dim` `=` $iota_dimension {SIGNATURE}"
 
     def verify_sized(self) -> None:
@@ -91,6 +95,7 @@ class DynamicReshape(UsualForm, name="stablehlo.dynamic_reshape", traits=(Trait.
     operand = Operand(TENSOR)
     output_shape = Operand(SIZES)
     result = Result(TENSOR)
+    quantization = "any"
 
     def verify_sized(self) -> None:
         check_reshape(self)
@@ -106,6 +111,7 @@ class DynamicBroadcastInDim(
     result = Result(TENSOR)
     known_expanding_dimensions = Attr(kinds.I64_ARRAY, default=None)
     known_nonexpanding_dimensions = Attr(kinds.I64_ARRAY, default=None)
+    quantization = "any"
     syntax = f"$operand `,` $output_dimensions `,` `dims` `=` $broadcast_dimensions {SIGNATURE}"
 
     def verify_sized(self) -> None:

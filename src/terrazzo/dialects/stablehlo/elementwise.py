@@ -14,6 +14,7 @@ from terrazzo.define import (
     bools_like,
     kinds,
 )
+from terrazzo.dialects.quant import expressed
 from terrazzo.dialects.stablehlo.attributes import enumeration
 from terrazzo.dialects.stablehlo.base import (
     ANY_ELEMENT,
@@ -32,8 +33,9 @@ from terrazzo.dialects.stablehlo.base import (
 from terrazzo.dialects.stablehlo.claims import (
     same_shape,
 )
+from terrazzo.dialects.stablehlo.quantized import QUANTIZED, or_quantized, uniform_of
 from terrazzo.ir import Trait
-from terrazzo.text import Parser
+from terrazzo.text import Parser, Printer
 
 BITS = BOOLEAN | INTEGER
 INEXACT = FLOAT | COMPLEX
@@ -59,11 +61,12 @@ class Elementwise(UsualForm, traits=(Trait.PURE,)):
     # What the last operand may hold.
     elements: ClassVar[Constraint] = ANY_ELEMENT
     abbreviates = True
+    dequantizes = True
     result: Result  # Each member declares it, after its operands.
 
     def verify_sized(self) -> None:
         element = self.operands[-1].shaped.element
-        if not self.elements.test(element):
+        if not self.elements.test(expressed(element)):
             raise self.error(f"works on {self.elements.description}, not on {element}")
 
 
@@ -196,6 +199,16 @@ class Tanh(Unary, name="stablehlo.tanh"):
 class Add(Binary, name="stablehlo.add", traits=COMMUTES):
     """For booleans, a logical or."""
 
+    quantization = "any"
+
+    def verify_sized(self) -> None:
+        lhs, rhs, result = (
+            element and (element.axis, element.blocks)
+            for element in map(uniform_of, (self.lhs, self.rhs, self.result))
+        )
+        if result and ({lhs, rhs} - {(None, None)} or {(None, None)}) != {result}:
+            raise self.error("needs its result to be quantized along the same axis as its operands")
+
 
 class Subtract(Binary, name="stablehlo.subtract"):
     elements = NUMBER
@@ -297,7 +310,7 @@ class Compare(Elementwise, name="stablehlo.compare"):
     """Only the `compare_type` TOTALORDER says anything that the element type does not."""
 
     lhs = Operand(T)
-    rhs = Operand(T)
+    rhs = Operand(TENSOR)
     comparison_direction = Attr(
         enumeration("comparison_direction", "EQ", "NE", "GE", "GT", "LE", "LT")
     )
@@ -310,13 +323,15 @@ class Compare(Elementwise, name="stablehlo.compare"):
         `:` functional-type(operands, results)"""
 
     def verify_sized(self) -> None:
+        if not self.tolerates(self.rhs.type, self.lhs.type):
+            raise self.error(f"needs 'rhs' to be {self.lhs.type}, but it is {self.rhs.type}")
         suitable = {
             "FLOAT": INEXACT,
             "TOTALORDER": FLOAT,
             "SIGNED": SIGNED,
             "UNSIGNED": UNSIGNED | BOOLEAN,
         }
-        element = self.lhs.shaped.element
+        element = expressed(self.lhs.shaped.element)
         if self.compare_type in suitable and not suitable[self.compare_type].test(element):
             raise self.error(f"cannot compare {element} as {self.compare_type}")
 
@@ -343,7 +358,9 @@ class Select(Elementwise, name="stablehlo.select"):
         return ir.FunctionType((pred, type, type), (type,))
 
     def signature(self) -> str:
-        return f"{self.pred.type}, {self.result.type}"
+        if self.on_true.type is self.on_false.type is self.result.type:
+            return f"{self.pred.type}, {self.result.type}"
+        return Printer.signature(self)
 
 
 class Clamp(Elementwise, name="stablehlo.clamp"):
@@ -364,11 +381,46 @@ class Clamp(Elementwise, name="stablehlo.clamp"):
 class Convert(Elementwise, name="stablehlo.convert"):
     """Changes the element type. A float saturates as an integer, and a NaN becomes 0."""
 
+    quantization = "none"
     operand = Operand(TENSOR)
     result = Result(TENSOR)
 
     def verify_sized(self) -> None:
         self.check_shape("its result", self.result, self.operand.shaped.shape)
+
+
+class UniformQuantize(Elementwise, name="stablehlo.uniform_quantize"):
+    """Divides by the scale, adds the zero point, clamps, and rounds to even. A NaN becomes 0.
+
+    A quantized operand is dequantized first.
+    """
+
+    operand = Operand(tensor_of(or_quantized(FLOAT)))
+    result = Result(tensor_of(QUANTIZED))
+    elements = FLOAT
+    quantization = "any"
+
+    def verify_sized(self) -> None:
+        _check_same_floats(self)
+
+
+class UniformDequantize(Elementwise, name="stablehlo.uniform_dequantize"):
+    """Subtracts the zero point, and multiplies by the scale."""
+
+    operand = Operand(tensor_of(QUANTIZED))
+    result = Result(tensor_of(FLOAT))
+    elements = QUANTIZED
+    quantization = "any"
+
+    def verify_sized(self) -> None:
+        _check_same_floats(self)
+
+
+def _check_same_floats(op: UniformQuantize | UniformDequantize) -> None:
+    op.check_shape("its result", op.result, op.operand.shaped.shape)
+    before, after = (expressed(value.shaped.element) for value in (op.operand, op.result))
+    if before is not after:
+        raise op.error(f"needs one expressed type, but has {before} and {after}")
 
 
 class BitcastConvert(Elementwise, name="stablehlo.bitcast_convert"):
@@ -380,6 +432,8 @@ class BitcastConvert(Elementwise, name="stablehlo.bitcast_convert"):
     operand = Operand(TENSOR)
     result = Result(TENSOR)
     abbreviates = False
+    quantization = "any"
+    dequantizes = False
 
     def verify_sized(self) -> None:
         sides = self.operand.shaped, self.result.shaped

@@ -70,6 +70,7 @@ class Summation(UsualForm, traits=(Trait.PURE,)):
     """A sum of products by a formula such as "ab,bc->ac"."""
 
     einsum_config = Attr(kinds.STRING)
+    quantization = "none"
     shown = ("einsum_config",)
     result: Result  # Each member declares it, after its operands.
 

@@ -14,6 +14,7 @@ _TUPLE = instance_of(ir.TupleType, "a tuple")
 class Tuple(UsualForm, name="stablehlo.tuple", traits=(Trait.PURE,)):
     items = Operands(VALUE)
     result = Result(_TUPLE)
+    quantization = "any"
 
     def verify_sized(self) -> None:
         self.check_types("its result", self.results, [ir.TupleType(ir.types_of(self.items))])
@@ -31,6 +32,7 @@ class GetTupleElement(UsualForm, name="stablehlo.get_tuple_element", traits=(Tra
     operand = Operand(_TUPLE)
     index = Attr(kinds.I32)
     result = Result(VALUE)
+    quantization = "any"
     shown = ("index",)
 
     def verify_sized(self) -> None:

@@ -5,6 +5,7 @@ from typing import Self
 
 from terrazzo import ir
 from terrazzo.define import Attr, Body, Operands, Results, kinds
+from terrazzo.dialects.quant import UniformType
 from terrazzo.dialects.stablehlo.base import (
     BOOLEAN,
     COMPLEX,
@@ -28,6 +29,8 @@ from terrazzo.text import Argument, Parser, Printer, Use
 
 
 def is_promotable(narrow: ir.Type, wide: ir.Type) -> bool:
+    if isinstance(narrow, UniformType) and isinstance(wide, UniformType):
+        return narrow.expressed is wide.expressed and bit_width(narrow) <= bit_width(wide)
     alike = any(
         kind.test(narrow) and kind.test(wide) for kind in (BOOLEAN, INTEGER, FLOAT, COMPLEX)
     )

@@ -15,7 +15,6 @@ _REASONS = {
     "data reaches a program only as arguments, and leaves only as results": (
         "infeed outfeed recv send"
     ),
-    "there are no quantized types": "uniform_dequantize uniform_quantize",
 }
 
 

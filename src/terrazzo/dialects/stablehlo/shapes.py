@@ -5,12 +5,14 @@ from typing import Any, Self
 from terrazzo import ir
 from terrazzo.define import Attr, Operand, Operands, Result, kinds
 from terrazzo.dialects.stablehlo.base import (
+    INTEGER,
     SCALAR,
     SIGNATURE,
     TENSOR,
     Checked,
     T,
     UsualForm,
+    bit_width,
     sizes_at,
     tensor_of,
 )
@@ -19,6 +21,12 @@ from terrazzo.dialects.stablehlo.claims import (
     ordered,
 )
 from terrazzo.dialects.stablehlo.elementwise import NUMBER
+from terrazzo.dialects.stablehlo.quantized import (
+    check_moved,
+    or_quantized,
+    reshaped_axes,
+    uniform_of,
+)
 from terrazzo.ir import Trait
 from terrazzo.support.numbers import ceil_div
 from terrazzo.support.sizes import greatest
@@ -26,30 +34,53 @@ from terrazzo.text import Parser, Printer
 
 
 class Constant(Checked, name="stablehlo.constant", traits=(Trait.CONSTANT, Trait.PURE)):
+    """The `value` of a quantized one has its raw integers, with either signedness."""
+
     value = Attr(kinds.DENSE)
     result = Result(TENSOR)
+    quantization = "any"
 
-    def __init__(self, value: ir.DenseElements) -> None:
-        super().__init__(value, value.type)
+    def __init__(self, value: ir.DenseElements, type: ir.Type | None = None) -> None:
+        super().__init__(value, type or value.type)
 
     def verify_sized(self) -> None:
-        self.check_types("its result", self.results, [self.value.type])
+        type, quantized = self.value.type, uniform_of(self.result)
+        element = type.element
+        if quantized and INTEGER.test(element) and bit_width(element) == bit_width(quantized):
+            type = type.with_element(quantized)
+        self.check_types("its result", self.results, [type])
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        if parser.accept("("):  # The generic form, but for the quotes.
+            parser.expect(")")
+            has_properties = parser.accept("<")
+            attributes = parser.parse_dictionary()
+            if has_properties:
+                parser.expect(">")
+                attributes |= parser.parse_optional_dictionary()
+            parser.expect(":", "(", ")", "->")
+            return cls.create((), [parser.parse_type()], attributes)
         attributes, value = parser.parse_optional_dictionary(), kinds.DENSE.parse(parser)
         return cls.create((), [value.type], attributes | {"value": value})
 
     def print(self, printer: Printer) -> None:
-        printer.attributes(self, ["value"])
-        printer.write(f" {self.value}")
+        if uniform_of(self.result):
+            printer.write(f"() <{{value = {self.value}}}>")
+            printer.attributes(self, ["value"])
+            printer.write(f" : () -> {self.result.type}")
+        else:
+            printer.attributes(self, ["value"])
+            printer.write(f" {self.value}")
 
 
 class Iota(Checked, name="stablehlo.iota", traits=(Trait.PURE,)):
     """Each element is its own index along one dimension."""
 
     iota_dimension = Attr(kinds.I64)
-    result = Result(tensor_of(NUMBER))
+    result = Result(tensor_of(or_quantized(NUMBER)))
+    quantization = "any"
+    dequantizes = True
     syntax = "`dim` `=` $iota_dimension attr-dict `:` type($result)"
 
     def verify_sized(self) -> None:
@@ -62,6 +93,7 @@ class BroadcastInDim(Checked, name="stablehlo.broadcast_in_dim", traits=(Trait.P
     operand = Operand(TENSOR)
     broadcast_dimensions = Attr(kinds.I64_ARRAY)
     result = Result(TENSOR)
+    quantization = "any"
     syntax = f"$operand `,` `dims` `=` $broadcast_dimensions {SIGNATURE}"
 
     def verify_sized(self) -> None:
@@ -72,7 +104,7 @@ def check_broadcast(op: Checked, dimensions: tuple[int, ...]) -> None:
     operand, result = op.operands[0].shaped, op.results[0].shaped
     op.check_length("'broadcast_dimensions'", dimensions, operand.rank)
     op.check_dimensions("'broadcast_dimensions'", dimensions, result.rank)
-    op.check_element("its result", op.results[0], operand.element)
+    check_moved(op, dict(enumerate(dimensions)))
     for size, dimension in zip(operand.shape, dimensions, strict=True):
         if size != 1 and not equal(size, result.shape[dimension]):
             raise op.error(f"cannot broadcast size {size} to {result.shape[dimension]}")
@@ -83,6 +115,7 @@ class Reshape(Checked, name="stablehlo.reshape", traits=(Trait.PURE,)):
 
     operand = Operand(TENSOR)
     result = Result(TENSOR)
+    quantization = "any"
     syntax = f"$operand {SIGNATURE}"
 
     def verify_sized(self) -> None:
@@ -91,7 +124,7 @@ class Reshape(Checked, name="stablehlo.reshape", traits=(Trait.PURE,)):
 
 def check_reshape(op: Checked) -> None:
     operand, result = op.operands[0].shaped, op.results[0].shaped
-    op.check_element("its result", op.results[0], operand.element)
+    check_moved(op, reshaped_axes(op))
     if not equal(operand.size, result.size):
         raise op.error(f"cannot make {result.size} elements out of {operand.size}")
 
@@ -102,13 +135,15 @@ class Transpose(Checked, name="stablehlo.transpose", traits=(Trait.PURE,)):
     operand = Operand(TENSOR)
     permutation = Attr(kinds.I64_ARRAY)
     result = Result(TENSOR)
+    quantization = "any"
     syntax = f"$operand `,` `dims` `=` $permutation {SIGNATURE}"
 
     def verify_sized(self) -> None:
         operand = self.operand.shaped
         self.check_length("'permutation'", self.permutation, operand.rank)
         self.check_dimensions("'permutation'", self.permutation, operand.rank)
-        self.check_result(sizes_at(operand.shape, self.permutation), operand.element)
+        self.check_shape("its result", self.result, sizes_at(operand.shape, self.permutation))
+        check_moved(self, {source: axis for axis, source in enumerate(self.permutation)})
 
 
 class Slice(UsualForm, name="stablehlo.slice", traits=(Trait.PURE,)):
@@ -117,6 +152,7 @@ class Slice(UsualForm, name="stablehlo.slice", traits=(Trait.PURE,)):
     limit_indices = Attr(kinds.SIZES)
     strides = Attr(kinds.SIZES)
     result = Result(TENSOR)
+    quantization = "any"  # It keeps the element type, and so all of a quantized axis.
     shown = ("start_indices", "limit_indices", "strides")
 
     @property

@@ -11,10 +11,11 @@ from terrazzo.dialects.stablehlo.claims import (
     same_shape,
 )
 from terrazzo.dialects.stablehlo.elementwise import INEXACT
+from terrazzo.dialects.stablehlo.quantized import baseline, or_quantized
 from terrazzo.ir import Trait
 from terrazzo.text import Parser
 
-_MATRICES = TypeVariable(tensor_of(INEXACT))
+_MATRICES = TypeVariable(tensor_of(or_quantized(INEXACT)))
 
 
 def check_square(op: ir.Operation, a: ir.ShapedType) -> None:
@@ -24,7 +25,8 @@ def check_square(op: ir.Operation, a: ir.ShapedType) -> None:
 
 def check_system(op: ir.Operation, a: ir.ShapedType, b: ir.ShapedType, left_side: bool) -> None:
     check_square(op, a)
-    is_alike = (a.rank, a.element) == (b.rank, b.element) and same_shape(a.shape[:-2], b.shape[:-2])
+    is_alike = (a.rank, baseline(a.element)) == (b.rank, baseline(b.element))
+    is_alike = is_alike and same_shape(a.shape[:-2], b.shape[:-2])
     if not is_alike or not equal(a.shape[-1], b.shape[-2 if left_side else -1]):
         side = "left" if left_side else "right"
         raise op.error(f"cannot divide a {b} by a {a} on the {side}")
@@ -40,6 +42,7 @@ class Cholesky(UsualForm, name="stablehlo.cholesky", traits=(Trait.PURE,)):
     lower = Attr(kinds.BOOL, default=False)
     result = Result(_MATRICES)
     abbreviates = True
+    dequantizes = True
     shown = ("lower",)
 
     def verify_sized(self) -> None:
@@ -59,13 +62,14 @@ class TriangularSolve(Checked, name="stablehlo.triangular_solve", traits=(Trait.
     The other triangle is never read, and with `unit_diagonal` nor is the diagonal.
     """
 
-    a = Operand(tensor_of(INEXACT))
+    a = Operand(tensor_of(or_quantized(INEXACT)))
     b = Operand(_MATRICES)
     left_side = Attr(kinds.BOOL)
     lower = Attr(kinds.BOOL)
     unit_diagonal = Attr(kinds.BOOL)
     transpose_a = Attr(enumeration("transpose", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"))
     result = Result(_MATRICES)
+    dequantizes = True
 
     def verify_sized(self) -> None:
         check_system(self, self.a.shaped, self.b.shaped, self.left_side)

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from terrazzo import ir, tensor
+from terrazzo.dialects import quant
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.claims import is_open
 from terrazzo.lowering.infer_sizes.inference import Inference, Simplifier, resized
@@ -99,9 +100,16 @@ def _broadcast(inference: Inference, op: hlo.BroadcastInDim) -> hlo.BroadcastInD
 def _kept_or_repeated(x: Tensor, axis: int, target: Size) -> Tensor:
     """An axis whose size is either 1 or `target`, at the size `target`."""
     size = x.shape[axis]
-    kept, first = (x.pad({axis: (0, length - size)}, 0) for length in (target, 1))
+    kept, first = (x.pad({axis: (0, length - size)}, _zero(x)) for length in (target, 1))
     repeated = first.broadcast(kept.shape, range(len(x.shape)))
     return tensor.where(tensor.scalar(size, ir.i32) == 1, repeated, kept)
+
+
+def _zero(x: Tensor) -> Tensor | int:
+    if not isinstance(element := x.element, quant.UniformType):
+        return 0
+    raw = ir.DenseElements.of(ir.TensorType((), element.storage.type), element.zero_points[0])
+    return Tensor(hlo.Constant(raw, ir.TensorType((), element)).result)
 
 
 def _pad(inference: Inference, op: hlo.DynamicPad) -> hlo.Pad | None:
@@ -192,7 +200,7 @@ def _set_size(inference: Inference, op: hlo.SetDimensionSize) -> ir.Value:
     declared, limit = op.result.shaped.shape[axis], old if room is None else room
     size = read_size(inference, op, number, lambda: Tensor(op.size), declared, limit)
     if room is not None and not at_most(size, old):
-        x = x.pad({axis: (0, greatest(size - old, 0))}, 0)
+        x = x.pad({axis: (0, greatest(size - old, 0))}, _zero(x))
     return resized(x.value, with_size(x.shape, axis, size))
 
 

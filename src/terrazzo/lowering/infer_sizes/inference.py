@@ -9,12 +9,20 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from terrazzo import ir
-from terrazzo.dialects import chlo, func, sdy, sizes
+from terrazzo.dialects import chlo, func, quant, sdy, sizes
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import Checked
 from terrazzo.dialects.stablehlo.calls import ANNOTATIONS
-from terrazzo.dialects.stablehlo.claims import Bounds, Claims, is_open, same_types, with_sizes
+from terrazzo.dialects.stablehlo.claims import (
+    Bounds,
+    Claims,
+    is_open,
+    same_shape,
+    same_types,
+    with_sizes,
+)
 from terrazzo.dialects.stablehlo.lapack import routine_of
+from terrazzo.dialects.stablehlo.quantized import computable_element
 from terrazzo.lowering.infer_sizes.numbers import Number, Numbers, data_bounds, data_in
 from terrazzo.lowering.infer_sizes.requirements import Requirements, comparison, subject
 from terrazzo.lowering.infer_sizes.symbols import Symbols
@@ -220,6 +228,10 @@ class Inference:
                 op.verify_sized()
             elif isinstance(op, hlo.CustomCall) and op.call_target_name == hlo.ApproxTopK.target:
                 hlo.ApproxTopK.of(op, self.tables)
+            elif isinstance(op, quant.Cast):
+                for value in (op.input, op.result):
+                    computable_element(op, value)
+                same_shape(op.result.shaped.shape, op.input.shaped.shape)
             elif _keeps_types(op):
                 same_types(ir.types_of(op.results), ir.types_of(op.operands))
             elif isinstance(op, hlo.CustomCall):

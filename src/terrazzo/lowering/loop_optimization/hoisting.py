@@ -81,8 +81,12 @@ def _is_costly(op: ir.Operation) -> bool:
 
 
 def _better_fused(ops: list[ir.Operation]) -> set[ir.Operation]:
-    """The views, and the cheap ops that make much of little, such as a mask from two iotas."""
+    """The views, and the cheap ops that make much of little, such as a mask from two iotas.
+
+    What is made of a widened tensor, such as a dequantized weight, stays if it is at all larger.
+    """
     fused: set[ir.Operation] = set()
+    widened: set[ir.Value] = set()
     footprints: dict[ir.Value, int] = {}  # The bytes in memory that each of those reads.
 
     def footprint(value: ir.Value) -> int:
@@ -96,8 +100,11 @@ def _better_fused(ops: list[ir.Operation]) -> set[ir.Operation]:
 
     for op in ops:
         read, made = sum(map(footprint, set(op.operands))), typical(bytes_of(op.results[0]))
-        if isinstance(op, VIEWS) or (isinstance(op, _CHEAP) and made >= 2 * read):
+        is_wide = isinstance(op, hlo.Convert) or not widened.isdisjoint(op.operands)
+        is_larger = made >= 2 * read or (is_wide and made > read)
+        if isinstance(op, VIEWS) or (isinstance(op, _CHEAP) and is_larger):
             fused.add(op)
+            widened.update(op.results if is_wide else ())
             footprints[op.results[0]] = min(read, made) if op.operands else made
     return fused
 
