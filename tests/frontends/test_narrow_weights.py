@@ -9,7 +9,6 @@ from jax import lax
 
 import terrazzo
 from terrazzo import CompilerWarning, Error
-from terrazzo.lowering import weights as narrowing
 
 # Of the error's norm to the result's, for weights and inputs from the normal distribution.
 ERRORS = {"bf16": (0.0005, 0.004), "int8": (0.002, 0.012), "int4": (0.002, 0.13)}
@@ -137,12 +136,10 @@ def test_one_program_serves_every_size(weights):
     assert len(fn._variants) == 1
 
 
-def test_a_weight_is_rounded_once_unless_it_changes(monkeypatch):
-    calls, rounded, w = [], narrowing.rounded, normal(48, 64, seed=1)
-    monkeypatch.setattr(narrowing, "rounded", lambda *given: calls.append(1) or rounded(*given))
+def test_a_new_program_sees_a_weight_that_has_changed():
+    w = normal(48, 64, seed=1)
     fn = terrazzo.jit(lambda x: x @ w.T, weights="int8")
-    fn(normal(1, 64)), fn(normal(2, 64))
-    assert len(calls) == 1
+    fn(normal(1, 64))
     w *= 2
     assert error_of(fn(x := normal(3, 64)), x @ w.T) < 0.012
 

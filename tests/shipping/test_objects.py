@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from runtime.test_weights import scaling, weight
 from targets.symbolic import KEEPING, N, adding, at_loops_level
 
 import terrazzo
@@ -122,6 +123,26 @@ def test_a_donated_argument_is_written_only_if_it_is_also_the_result(cc):
     assert "result0 may be argument0 itself" in Path("step.h").read_text()
     cc("main.c", "step.o", "-lm", "-pthread")
     assert subprocess.check_output("./a.out", timeout=60) == b"129 923"
+
+
+WEIGHING = """#include <stdio.h>
+#include "weigh.h"
+int main(void) {
+    static float x[8192], y[8192], pair[2];
+    for (int i = 0; i < 8192; i++) x[i] = 2;
+    if (weigh_run(x, y, pair)) return 1;
+    fwrite(y, 4, 8192, stdout), fwrite(pair, 4, 2, stdout);
+}
+"""
+
+
+def test_an_object_holds_large_constants_beside_small_ones(cc):
+    Path("weigh.mlir").write_text(scaling(weight(1), weight(2)))
+    Path("main.c").write_text(WEIGHING)
+    assert main(["compile", "weigh.mlir", "--emit=object", "-o", "weigh.o"]) == 0
+    cc("main.c", "weigh.o", "-lm", "-pthread")
+    output = np.frombuffer(subprocess.check_output("./a.out", timeout=60), np.float32)
+    np.testing.assert_array_equal(output, [*(2 * weight(1) + weight(2)), 1, 2])
 
 
 SIZED = """#include <stdio.h>

@@ -8,7 +8,7 @@ from terrazzo.compiler.cache import Slot
 from terrazzo.runtime import Program, open_device
 from terrazzo.runtime.device import Device
 from terrazzo.support import Source
-from terrazzo.support.collector import collector_paused
+from terrazzo.support.collector import collector_paused, free_garbage
 from terrazzo.support.diagnostics import out_of_memory, warnings_noted
 from terrazzo.support.forking import COMPILER_LOCK
 from terrazzo.support.lazy import LazyModule
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from terrazzo.compiler.pipeline import Progress
 else:
     building = LazyModule("terrazzo.compiler.building")
+
+WORTH_FREEING_BYTES = 1 << 24  # Collecting garbage may take a tenth of a second.
 
 
 def compile(
@@ -42,9 +44,20 @@ def compile_with_progress(
     source = text_source("<text>", given) if isinstance(given, str | bytes) else given
     with COMPILER_LOCK, collector_paused():
         try:
-            return _load_or_build(source, opened, progress, weights)
+            program = _load_or_build(source, opened, progress, weights)
         except MemoryError as error:
             raise out_of_memory(error) from None
+    return without_copies(program)
+
+
+def without_copies(program: Program) -> Program:
+    """The program, once the dead modules that hold its weights too are freed.
+
+    A front end that has made a module of its own calls this again when it has let go of that.
+    """
+    if program._weight_bytes >= WORTH_FREEING_BYTES:
+        free_garbage()
+    return program
 
 
 def _load_or_build(

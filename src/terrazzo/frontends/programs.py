@@ -41,4 +41,8 @@ def compile(
         module = stages.module_of(module)
     elif "torch" in packages:
         module = exported.module_of_program(module)
-    return driver.compile(module, device, weights=weights)  # type: ignore[arg-type]
+    else:
+        return driver.compile(module, device, weights=weights)  # type: ignore[arg-type]
+    program = driver.compile(module, device, weights=weights)  # type: ignore[arg-type]
+    del module
+    return driver.without_copies(program)

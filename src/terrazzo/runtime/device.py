@@ -37,7 +37,7 @@ class Device:
             views = tuple(read(weight).data for weight in weights)
             return replace(rest, constants=read(constants).tobytes(), weights=views)
 
-        return Program(self, rules, bind, whole_code)
+        return Program(self, rules, bind, whole_code, sum(map(len, code.weights)))
 
     def _prepare(self, code: Code, rules: SizeRules, constants: list[Buffer]) -> Bind:
         raise Error(f"the device {self.name} cannot run code compiled for {code.target.kind}")

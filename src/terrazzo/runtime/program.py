@@ -25,11 +25,16 @@ class Program:
     """Call it with arrays to get a tuple of arrays. Several threads may do so at once."""
 
     def __init__(
-        self, device: Home, rules: SizeRules, bind: Bind, code: Callable[[], Code] | None = None
+        self,
+        device: Home,
+        rules: SizeRules,
+        bind: Bind,
+        code: Callable[[], Code] | None = None,
+        weight_bytes: int = 0,
     ) -> None:
         self.signature = signature = rules.signature
         self._device = device
-        self._code = code
+        self._code, self._weight_bytes = code, weight_bytes
         self._make_array = partial(Array, device)
         self._positions = {argument.name: i for i, argument in enumerate(signature.arguments)}
         self._expectations = [f"expected {argument}" for argument in signature.arguments]

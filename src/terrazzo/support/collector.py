@@ -3,7 +3,11 @@
 import atexit
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+
+from terrazzo.support.lazy import LazyModule
+
+_ctypes = LazyModule("ctypes")
 
 
 @contextmanager
@@ -17,6 +21,13 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def free_garbage() -> None:
+    """Frees dead IR, which is all cycles, and has glibc give the memory back to the system."""
+    gc.collect()
+    with suppress(AttributeError, TypeError):  # Other C libraries have no such function.
+        _ctypes.CDLL(None).malloc_trim(0)
 
 
 def stop_collecting() -> None:

@@ -160,8 +160,6 @@ class Jitted:
         with self._compiling:
             self._variants, self._ways = {}, {}
             self._by_jax.clear_cache()
-            if self._narrowing:
-                self._narrowing.kept.clear()
 
     def __reduce__(self) -> str:
         """Like any function, it is pickled by its name, and is its own copy."""

@@ -11,7 +11,7 @@ from jax.extend import core, source_info_util
 from jax.interpreters import partial_eval
 
 from terrazzo import ir
-from terrazzo.compiler.driver import compile
+from terrazzo.compiler.driver import compile, without_copies
 from terrazzo.frontends.jax import private
 from terrazzo.frontends.jax.arrays import is_key
 from terrazzo.frontends.jax.donating import donating
@@ -75,7 +75,8 @@ def lower(
         program = compile(named(module, names) if names else module, device)
     except _REFUSALS as refusal:
         raise _explained(name, traced.jaxpr, symbolic, device, refusal) from refusal
-    return Lowered(program, taken, is_taken)
+    del module
+    return Lowered(without_copies(program), taken, is_taken)
 
 
 def _without_dead_code(

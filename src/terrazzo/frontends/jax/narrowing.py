@@ -15,23 +15,21 @@ from terrazzo.tensor import constant
 
 if TYPE_CHECKING:
     from terrazzo.compiler import building
-    from terrazzo.lowering.weights.rounding import Rounded
 else:
     building = LazyModule("terrazzo.compiler.building")
 
 
 class Narrowing:
-    """It serves all the programs of one function, and so rounds each weight only once."""
+    """Each program rounds the weights anew, since to keep them would double their memory."""
 
     def __init__(self, weights: str) -> None:
         self.weights = weights
-        self.kept: set[Rounded] = set()
 
     def embed(self, given: ir.Operation | str, constants: Sequence[Any]) -> ir.Operation:
         """A module that holds the constants, from one that takes them as its first arguments."""
         module, arrays = as_module(given), dict(enumerate(map(np.asarray, constants)))
         with COMPILER_LOCK, collector_paused():
-            self.kept.update(*building.narrow_model(module, self.weights, arrays).values())
+            building.narrow_model(module, self.weights, arrays)
         main = main_function(module)
         with ir.before(next(iter(main.body))):
             for argument, array in zip(main.body.arguments, arrays.values(), strict=False):
