@@ -7,7 +7,6 @@ from terrazzo.define import Op
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.spirv.types import arithmetic_capability, storage_capability
 from terrazzo.dialects.stablehlo import calls, lapack
-from terrazzo.dialects.stablehlo.base import ORDINARY
 from terrazzo.ir import registry
 from terrazzo.lowering.decompose import CORE
 from terrazzo.lowering.loops_to_spirv.features import FEATURES, STORED
@@ -18,7 +17,8 @@ TEMPLATE = """\
 
 `reference`, `cpu` and `vulkan` run the same ops. What they do not run gets an error at its line.
 Ranks are static, a size may be [known only at the call](passes.md#inferring-sizes), and elements
-are {elements}. A tensor may also be [quantized](quantization.md).
+are booleans, integers, floats or complex numbers, the [narrow types](types.md) included.
+A tensor may also be [quantized](quantization.md).
 
 ## Elementwise ops
 
@@ -103,7 +103,6 @@ def page() -> str:
         else:
             (core if issubclass(op, CORE) else rewritten).append(op.name)
     return TEMPLATE.format(
-        elements=ORDINARY.description,
         elementwise=rows([(kind, quoted(names)) for kind, names in sorted(elementwise.items())]),
         core=quoted(core),
         rewritten=quoted(rewritten),

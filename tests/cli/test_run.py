@@ -126,6 +126,32 @@ def test_bfloat16_goes_in_and_out(terrazzo, suffix):
     assert terrazzo(f"{RUN} out.{suffix}") == summary
 
 
+@pytest.mark.parametrize(
+    ("element", "dtype", "suffix"),
+    [
+        ("i4", "int4", "npz"),
+        ("f4E2M1FN", "float4_e2m1fn", "npz"),
+        ("f8E5M2", "float8_e5m2", "safetensors"),
+        ("f8E4M3FN", "float8_e4m3fn", "safetensors"),
+        ("f8E8M0FNU", "float8_e8m0fnu", "safetensors"),
+    ],
+)
+def test_narrow_types_go_in_and_out(terrazzo, element, dtype, suffix):
+    write_identity(f"2x{element}", f"1x2x{element}")
+    numbers = np.array([1, 2, 4], getattr(ml_dtypes, dtype))
+    np.savez("in.npz", numbers[:2], numbers[None, 1:])
+    summary = (0, f"result 0: {dtype}[2] = [1, 2]\nresult 1: {dtype}[1, 2] = [[2, 4]]\n", "")
+    assert terrazzo(f"{RUN} in.npz -o out.{suffix}") == summary
+    assert terrazzo(f"{RUN} out.{suffix}") == summary
+
+
+def test_narrow_types_are_drawn_and_checked(terrazzo):
+    write_identity("9xi2", "9xui4", "9x9xf8E8M0FNU")
+    status, out, _ = terrazzo("run p.mlir --random --check")
+    assert (status, out.count("ok: equal"), out.count("tolerance 0.25")) == (0, 2, 1)
+    assert "int2[9], min 0, max 1" in out and "NaN" not in out
+
+
 def test_random_inputs_are_seeded_and_suit_their_types(terrazzo):
     write_identity("99xi32", "99xi1", "9x9xf16", "f64", "9xcomplex<f32>", "0x3xf32", "9xbf16")
     first = terrazzo(f"{RUN} --random -o out.npz")

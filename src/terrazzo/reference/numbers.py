@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from terrazzo import ir
 from terrazzo.dialects import quant
+from terrazzo.dialects.stablehlo.base import bit_width
 from terrazzo.support.floats import FLOAT_FORMATS, FloatFormat
 
 Array = NDArray[Any]
@@ -33,7 +34,7 @@ def is_narrow(dtype: DType) -> bool:
 
 
 def width_of(dtype: DType) -> int:
-    return _NARROW[dtype].width if is_narrow(dtype) else 8 * dtype.itemsize
+    return bit_width(_NARROW[dtype]) if is_narrow(dtype) else 8 * dtype.itemsize
 
 
 def narrow_format(dtype: DType) -> FloatFormat | None:

@@ -1,6 +1,8 @@
 """Arrays in files: `.npy`, `.npz` and `.safetensors`."""
 
 import importlib
+import io
+import json
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,6 +18,15 @@ from terrazzo.support import Error, listed, plural
 from terrazzo.support.files import writing
 
 SUFFIXES = (".npy", ".npz", ".safetensors")
+# What `np.save` writes for float8_e5m2, and `np.load` refuses.
+_E5M2_HEADER = b"{'descr': '<f1'"
+_SMALL_FLOATS = {
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
 
 
 def format_of(path: str) -> str:
@@ -47,6 +58,10 @@ def read_arrays(path: str, wanted: Sequence[str] | None = None) -> dict[str, NDA
 
 
 def _read_array(file: IO[bytes]) -> NDArray[Any]:
+    is_unnamed = _E5M2_HEADER in file.read(64)
+    file.seek(0)
+    if is_unnamed:
+        file = io.BytesIO(file.read().replace(_E5M2_HEADER, b"{'descr': '|V1'", 1))
     array = np.lib.format.read_array(file)
     # A damaged header may describe too few bytes, and an archive's checksum comes only at the end.
     if file.read(1):
@@ -68,9 +83,23 @@ def _read_archive(
 
 
 def _read_safetensors(path: str, wanted: Sequence[str] | None) -> dict[str, NDArray[Any]]:
-    importlib.import_module("ml_dtypes")  # So that NumPy knows "bfloat16".
+    importlib.import_module("ml_dtypes")  # So that NumPy knows the names of its types.
     with safetensors.safe_open(path, "numpy") as file:
-        return {name: file.get_tensor(name) for name in _choose(file.keys(), wanted, path)}
+        return {
+            name: _read_small_floats(path, name)
+            if file.get_slice(name).get_dtype() in _SMALL_FLOATS
+            else file.get_tensor(name)
+            for name in _choose(file.keys(), wanted, path)
+        }
+
+
+def _read_small_floats(path: str, name: str) -> NDArray[Any]:
+    """`safetensors` has checked the file, but cannot give these types to NumPy."""
+    with open(path, "rb") as file:
+        entry = json.loads(file.read(int.from_bytes(file.read(8), "little")))[name]
+        start, end = entry["data_offsets"]
+        data = np.fromfile(file, np.uint8, end - start, offset=start)
+    return data.view(_SMALL_FLOATS[entry["dtype"]]).reshape(entry["shape"])
 
 
 def _choose(names: Sequence[str], wanted: Sequence[str] | None, path: str) -> Iterable[str]:
@@ -107,8 +136,13 @@ def write_arrays(path: str, arrays: Sequence[NDArray[Any]]) -> None:
                 raise Error(f"cannot write {path}: {error}") from None
 
 
+def is_whole(dtype: np.dtype[Any]) -> bool:
+    """Whether it has integers or booleans. The kind of a narrow integer does not tell."""
+    return dtype.name.startswith(("bool", "int", "uint"))
+
+
 def stored_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """NumPy's files have no name for bfloat16 and the 8-bit floats, and hold them as raw bytes."""
+    """NumPy's files have no name for the types of `ml_dtypes`, and hold them as raw bytes."""
     is_numpy_own = dtype.type.__module__ == "numpy"
     return dtype if is_numpy_own else np.dtype(f"V{dtype.itemsize}")
 

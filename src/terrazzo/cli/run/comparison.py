@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from terrazzo.cli.run.arrays import is_whole
 from terrazzo.support.lazy import ml_dtypes
 
 # By the bits of precision in a float. Sums in another order differ by many units in the last place.
@@ -27,12 +28,12 @@ def compare(
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         got, wanted = (f"{array.dtype}{list(array.shape)}" for array in (actual, expected))
         return Comparison(False, f"got {got}, expected {wanted}")
-    if expected.dtype.kind in "biu":
+    if is_whole(expected.dtype):
         wrong, account = actual != expected, "equal"
     else:
         if tolerance is None:
             precision = ml_dtypes.finfo(expected.dtype).nmant  # type: ignore[no-untyped-call]
-            tolerance = TOLERANCES.get(precision, 0.5**precision)
+            tolerance = TOLERANCES.get(precision, 0.5 ** max(precision, 2))
         errors = _relative_errors(actual, expected)
         wrong = errors > tolerance
         account = f"largest relative error {errors.max(initial=0):.2g}, tolerance {tolerance:g}"
@@ -40,7 +41,7 @@ def compare(
         return Comparison(True, account)
     at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
     first = f"at {list(at)} got {actual[at]}, expected {expected[at]}"
-    details = first if expected.dtype.kind in "biu" else f"{first}; {account}"
+    details = first if is_whole(expected.dtype) else f"{first}; {account}"
     return Comparison(False, f"{np.count_nonzero(wrong)} of {wrong.size} differ; {details}")
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from terrazzo.artifact import ArrayType, Signature
 from terrazzo.artifact.sizes import Shape, SizeRules
-from terrazzo.cli.run.arrays import fits, format_of, read_arrays
+from terrazzo.cli.run.arrays import fits, format_of, is_whole, read_arrays
 from terrazzo.cli.run.ordering import Places, place_arrays
 from terrazzo.cli.sizes import check_complete, check_known, open_symbols
 from terrazzo.runtime.array import Layout
@@ -106,13 +106,13 @@ def _wrong_count(types: Sequence[ArrayType], count: int) -> str:
 def random_array(type: ArrayType, rng: np.random.Generator) -> NDArray[Any]:
     """Values under which a typical model stays finite and well conditioned."""
     shape, dtype, _ = Layout.of(type)
-    if dtype.kind in "biu":
-        limit = 2 if dtype.kind == "b" else INTEGER_LIMIT
+    if is_whole(dtype):
+        limit = {"bool": 2, "int2": 2, "uint2": 4}.get(dtype.name, INTEGER_LIMIT)
         return np.asarray(rng.integers(limit, size=shape), dtype)
     values = _random_floats(shape, rng)
     if dtype.kind == "c":
         values = values + 1j * _random_floats(shape, rng)
-    return np.asarray(values, dtype)
+    return np.asarray(abs(values) if dtype.name == "float8_e8m0fnu" else values, dtype)
 
 
 def _random_floats(shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
