@@ -1,5 +1,6 @@
 """Donated arguments: updated in place where nobody can tell, and an error to use afterwards."""
 
+import copy
 import pickle
 import threading
 
@@ -128,7 +129,7 @@ def test_a_numpy_array_is_never_written(update):
     np.testing.assert_array_equal(x, START)
 
 
-@pytest.mark.parametrize("show", [np.asarray, np.from_dlpack, terrazzo.to_device])
+@pytest.mark.parametrize("show", [np.asarray, np.from_dlpack, terrazzo.to_device, copy.deepcopy])
 def test_what_a_view_shows_is_copied(update, show):
     x = terrazzo.to_device(START, update.device)
     view = show(x)

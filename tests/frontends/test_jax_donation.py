@@ -1,9 +1,12 @@
 """`donate_argnums` and `donate_argnames`."""
 
+import copy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiler import loop_programs
 
 import terrazzo
 
@@ -57,6 +60,13 @@ def test_each_leaf_of_the_argument_is_donated(option):
         np.testing.assert_array_equal(new["v"], 2 * START + 1)
 
 
+@pytest.mark.parametrize("name", [*loop_programs.LOOPS][::8])
+def test_donation_changes_no_result_of_a_loop(name):
+    fn, inputs = loop_programs.LOOPS[name], loop_programs.inputs()
+    results = terrazzo.jit(fn, donate_argnums=(0, 1))(*map(terrazzo.to_device, inputs))
+    jax.tree.map(np.testing.assert_array_equal, results, terrazzo.jit(fn, "reference")(*inputs))
+
+
 def test_a_donated_result_is_an_error_to_use_as_in_jax():
     step = terrazzo.jit(put, donate_argnums=0)
     step(x := step(START, 0), 1)
@@ -69,12 +79,12 @@ def test_a_donated_result_is_an_error_to_use_as_in_jax():
 def test_what_jax_holds_is_never_written(device):
     step = terrazzo.jit(put, device, donate_argnums=0)
     own, result = jnp.array(START), terrazzo.jit(jnp.abs, device)(START)
-    view = jnp.asarray(result)
+    view, twin = jnp.asarray(result), copy.deepcopy(result)
     closed = terrazzo.jit(lambda i: result + i, device)
     closed(0.0)
     for x in own, own, result:
         np.testing.assert_array_equal(step(x, 3), put(jnp.array(START), 3))
-    for x in own, view, closed(0.0):
+    for x in own, view, twin, closed(0.0):
         np.testing.assert_array_equal(x, START)
 
 

@@ -59,6 +59,15 @@ def test_programs_share_equal_constants_for_as_long_as_one_needs_them(device, tm
     assert len(held) == before
 
 
+def test_the_programs_of_a_function_share_what_it_closes_over(device):
+    table = weight(5)
+    scale = terrazzo.jit(lambda x: x * table, device)
+    for x in np.ones((1, 1), np.float32), np.ones((2, 1), np.float32):
+        np.testing.assert_array_equal(scale(x), x * table)
+    (first,), (second,) = (variant.constants for variant in scale._variants.values())
+    assert first._buffer is second._buffer
+
+
 def test_a_jitted_function_keeps_its_narrow_weights_only_on_the_device(monkeypatch):
     monkeypatch.setattr("terrazzo.compiler.driver.WORTH_FREEING_BYTES", 1)
     matrix = np.random.default_rng(4).normal(size=(256, 256)).astype(np.float32)

@@ -140,10 +140,13 @@ class Array:
     __hash__ = object.__hash__
 
     def __copy__(self) -> Self:
-        return self
+        """It shares the memory, but outlives the donation of the original."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, _buffer=self._buffer)
+        return twin
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self
+        return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle is NumPy's array, so that whoever gets a worker's results needs no device."""

@@ -1,5 +1,6 @@
 """What every device offers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -52,6 +53,16 @@ class Device:
         except MemoryError as error:
             raise out_of_memory(error) from None
         return Array(self, Layout.of(type_of(array)), buffer)
+
+    def share(self, values: Sequence[object]) -> list[Array]:
+        """As `store`, for a program's weights. Equal ones have the same memory."""
+        try:
+            arrays = [as_numbers(value, "expected an array of numbers") for value in values]
+            buffers = self._weights.share([row_major_bytes(array).data for array in arrays])
+        except MemoryError as error:
+            raise out_of_memory(error) from None
+        pairs = zip(arrays, buffers, strict=True)
+        return [Array(self, Layout.of(type_of(array)), buffer) for array, buffer in pairs]
 
     def __repr__(self) -> str:
         return f"<Device {self.name}: {self.description}>"

@@ -38,12 +38,6 @@ class Result(Array, jax.Array):  # type: ignore[misc]
     def block_until_ready(self) -> Self:
         return self
 
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, _: object) -> Self:
-        return self
-
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("an array of rank 0 has no length")
@@ -119,6 +113,8 @@ class _Describers(dict[type, Convert]):
     """For each class of leaf, the quickest way to all that its type and `conversion` depend on."""
 
     def __missing__(self, kind: type) -> Convert:
+        if issubclass(kind, np.number | np.bool_):
+            return self.setdefault(kind, type)
         is_concrete = issubclass(kind, jax.Array) and not issubclass(kind, jax.core.Tracer)
         return self.setdefault(kind, operator.attrgetter("aval") if is_concrete else _describe)
 

@@ -210,8 +210,9 @@ class Jitted:
             finishers = [_finisher(device, layout, aval) for layout, aval in pairs]
         else:
             finishers = [_finisher_at_any_size(device, aval) for aval in traced.avals]
+        shared = iter(device.share([c for c in constants if not isinstance(c, jax.Array)]))
         stored = [
-            resident(device, each) if isinstance(each, jax.Array) else device.store(each)
+            resident(device, each) if isinstance(each, jax.Array) else next(shared)
             for each in constants
         ]
         return Variant(program, stored, is_taken, finishers, traced.tree)
