@@ -129,7 +129,26 @@ AXIS = "i8:f32:{}, {{0.01:1, 0.02:-7, 0.03}}".format
 ADD = """({{ ^bb0(%x: {0}, %y: {0}):
   %z = stablehlo.{1} %x, %y : {0}
   stablehlo.return %z : {0} }})""".format
+GREATER = """{{ ^bb0(%x: {0}, %y: {0}):
+  %z = stablehlo.compare GE, %x, %y : ({0}, {0}) -> tensor<i1>
+  stablehlo.return %z : tensor<i1> }}""".format
+WIDE = "i16:f32, 0.015:7"
 OPS = {
+    "sort": ('"stablehlo.sort"', [q("?", A)], q("?", A), f" ({GREATER(q('', A))})"),
+    "select and scatter": (
+        '"stablehlo.select_and_scatter"',
+        [q(8, A), q(7, A), q("", A)],
+        q(8, WIDE),
+        f""" ({GREATER(q("", A))}, {ADD(q("", WIDE), "add")[1:]}
+        {{window_dimensions = array<i64: 2>}}""",
+    ),
+    "scatter": (
+        '"stablehlo.scatter"',
+        [q(8, A), "tensor<6x1xui2>", q(6, B)],
+        q(8, WIDE),
+        f""" {ADD(q("", WIDE), "add")} {{scatter_dimension_numbers = #stablehlo.scatter<
+        inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = 1>}}""",
+    ),
     "add": ("add", [q("?", A), q("?", B)], q("?", C)),
     "add per axis": ("add", [q("4x3", AXIS(1)), q("4x3", B)], q("4x3", AXIS(1))),
     "maximum": ("maximum", [q(9, A), q(9, B)], q(9, C)),
@@ -240,6 +259,14 @@ def test_loops_calls_and_tuples_pass_raw_integers_on(compiled):
     %r = stablehlo.get_tuple_element %tuple[0] : (tuple<{type}>) -> {type}"""
     twice = program([type], f"%r = stablehlo.add %a, %a : {type}", type).replace("main", "twice")
     check_against_reference(program([type], body, type) + twice, compiled)
+
+
+def test_a_size_may_grow(compiled):
+    bounded, count = q("?", A)[:-1] + ", #stablehlo.bounds<8>>", "tensor<i32>"
+    body = f"""%n = stablehlo.constant dense<7> : {count}
+    %r = stablehlo.set_dimension_size %a, %n, dim = 0 : ({bounded}, {count}) -> {bounded}"""
+    found = run(program([bounded], body, bounded), compiled, np.int8([1, 2, 3, 4, 5]))
+    assert found.tolist() == [1, 2, 3, 4, 5, -5, -5]
 
 
 def test_casts_take_their_sizes_from_their_operands(compiled):

@@ -5,7 +5,9 @@ import pytest
 
 import terrazzo
 from terrazzo import ir, nn, tensor
+from terrazzo.compiler.building import emit
 from terrazzo.compiler.catalog import run_pass
+from terrazzo.compiler.pipeline import target_for
 from terrazzo.dialects import stablehlo as hlo
 
 UI8 = ir.IntegerType(8, "u")
@@ -106,3 +108,14 @@ def test_a_dequantized_weight_stays_in_its_loop():
     arrays = np.zeros((1, 64), np.float32), np.zeros((64, 64), np.int8), np.zeros(64, np.float32)
     run_pass(module := module_of(body, *arrays), "optimize-loops")
     assert isinstance(module.find(hlo.Multiply)[0].parent_op, hlo.While)
+
+
+def test_a_weight_that_is_dequantized_before_a_loop_is_not_stored():
+    def body(x, w, scale):
+        weights = (w.to(ir.f32) - 3) * scale
+        return tensor.for_loop(4, lambda _, x: [tensor.matmul(x, weights)], [x])[0]
+
+    arrays = np.zeros((1, 96), np.float32), np.zeros((96, 96), np.int8), np.zeros(96, np.float32)
+    text = emit(module_of(body, *arrays), "tile", target_for("cpu"))
+    assert "tensor<9216xi8>" in text
+    assert "tensor<9216xf32>" not in text

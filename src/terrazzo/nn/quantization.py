@@ -42,8 +42,10 @@ class Quantization(NamedTuple):
     def of(type: UniformType, rank: int) -> "Quantization":
         counts, storage = () if type.is_per_tensor else type.counts(rank), type.storage
         zeros = np.reshape(type.zero_points, counts)
+        is_bf16 = type.expressed is ir.bf16  # To which NumPy would round twice.
+        scales = [ir.number_attr(s, ir.bf16).value for s in type.scales] if is_bf16 else type.scales
         return Quantization(
-            constant(np.reshape(type.scales, counts), type.expressed),
+            constant(np.reshape(scales, counts), type.expressed),
             constant(zeros.flat[0] if np.ptp(zeros) == 0 else zeros, storage.type),
             (storage.low, storage.high),
         )

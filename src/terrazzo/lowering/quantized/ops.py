@@ -9,7 +9,7 @@ from terrazzo import ir
 from terrazzo.dialects import func, quant
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.quant import UniformType
-from terrazzo.dialects.stablehlo.base import Checked, bit_width
+from terrazzo.dialects.stablehlo.base import Checked, bit_width, scalar_type
 from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
 from terrazzo.dialects.stablehlo.quantized import computable_element
 from terrazzo.lowering.quantized.contractions import Product, depth_of, targets_of, with_factors
@@ -77,7 +77,8 @@ def _lowered(op: ir.Operation, given: Elements, made: Elements) -> list[Tensor] 
         case hlo.CustomCall(is_annotation=False):
             raise op.error("is not supported on quantized tensors")
         case hlo.Combining() | hlo.SelectAndScatter():
-            return _promote(op, given, made)
+            _promote(op, given, made)
+            return None
     if isinstance(op, Product) and given[0] and given[1] and made[0]:
         return [_product(op, given[0], given[1], made[0])]
     is_computed = isinstance(op, _CASTS) or (isinstance(op, Checked) and op.dequantizes)
@@ -110,7 +111,7 @@ def _in_floats(op: ir.Operation, given: Elements, made: Elements) -> list[Tensor
     ]
 
 
-def _promote(op: ir.Operation, given: Elements, made: Elements) -> list[Tensor] | None:
+def _promote(op: ir.Operation, given: Elements, made: Elements) -> None:
     """Requantizes the operands of an op whose region works in the types of its results."""
     if isinstance(op, hlo.SelectAndScatter):
         wanted = [None, *made, *made]  # `select` takes the operand as it is.
@@ -122,7 +123,22 @@ def _promote(op: ir.Operation, given: Elements, made: Elements) -> list[Tensor] 
             source, to = (Quantization.of(element, 0) for element in (old, new))
             operands[position] = requantize(operands[position], source, to)
     op.operands = unwrap(operands)
-    return None
+    if isinstance(op, hlo.SelectAndScatter):
+        _widen_selected(op)
+
+
+def _widen_selected(op: hlo.SelectAndScatter) -> None:
+    """The operand must have the storage type of `source`, so `select` converts it back."""
+    narrow, wide = op.operand.shaped.element, op.source.shaped.element
+    if narrow is wide:
+        return
+    for argument in op.select.arguments:
+        users, argument.type = list(argument.users), scalar_type(wide)
+        with ir.before(next(iter(op.select))):
+            converted = Tensor(argument).to(narrow).value
+        for user in users:
+            user.replace_operand(argument, converted)
+    op.operands = Tensor(op.operand).to(wide).value, *op.operands[1:]
 
 
 def _product(op: Product, lhs: UniformType, rhs: UniformType, result: UniformType) -> Tensor:

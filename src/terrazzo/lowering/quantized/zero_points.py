@@ -21,6 +21,7 @@ from terrazzo.tensor import Shape, Tensor, constant, count_along, full, reduce_s
 from terrazzo.tensor.folding import folded, known
 
 _VIEWS = hlo.Reshape, hlo.Slice, hlo.Reverse, hlo.BroadcastInDim, hlo.DynamicSlice, hlo.Gather
+_MOST_VIEWS = 16  # Between a subtraction and its product.
 
 
 class _Shifted(NamedTuple):
@@ -72,7 +73,9 @@ def _without_zero_points(op: hlo.DotGeneral | hlo.Convolution) -> Tensor | None:
 # --- Finding the zero points ---
 
 
-def _shifted(x: Tensor) -> _Shifted | None:
+def _shifted(x: Tensor, views: int = 0) -> _Shifted | None:
+    if views > _MOST_VIEWS:
+        return None
     match op := x.value.op:
         case hlo.Convert():
             raw = Tensor(op.operand)
@@ -82,10 +85,10 @@ def _shifted(x: Tensor) -> _Shifted | None:
             return _shifted_constant(x)
         case hlo.Subtract() | hlo.Add():
             return _shifted_sum(op)
-        case hlo.Transpose() if inner := _shifted(Tensor(op.operand)):
+        case hlo.Transpose() if inner := _shifted(Tensor(op.operand), views + 1):
             zero = None if inner.zero is None else inner.zero.transpose(op.permutation)
             return _Shifted(inner.raw.transpose(op.permutation), zero)
-    inner = _shifted(Tensor(op.operands[0])) if isinstance(op, _VIEWS) else None
+    inner = _shifted(Tensor(op.operands[0]), views + 1) if isinstance(op, _VIEWS) else None
     if op is None or inner is None or not inner.varies_only_along(()):
         return None
     type = x.value.shaped.with_element(inner.raw.element)

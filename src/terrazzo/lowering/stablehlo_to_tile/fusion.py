@@ -125,7 +125,8 @@ class _Planner:
             for stage in stages:
                 stage.may_merge = False  # That would undo the split.
             return False
-        if _is_view(op) or (repeats and is_dequantization(op)):
+        may_repeat = repeats or any(root.parent is not op.parent for root in roots)
+        if _is_view(op) or (may_repeat and is_dequantization(op)):
             return True
         if repeats:
             return False
