@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from terrazzo.frontends.torch import private
+from terrazzo.frontends.torch import narrowing, private
 from terrazzo.frontends.torch.corrections import BEFORE_AUTOGRAD
 from terrazzo.frontends.torch.decompositions import decompositions
 from terrazzo.frontends.torch.options import Options
@@ -25,23 +25,32 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Every `mode` of `torch.compile` gives the same code."""
     chosen = Options.checked(options or {})
+    candidates = narrowing.candidates_among(examples) if chosen.weights else {}
 
     def compile_aten(graph: fx.GraphModule, _: Sequence[Any]) -> Any:
         private.complete_examples(graph.graph)
         return private.make_boxed_func(partition(graph, chosen).forward)
 
+    def compile_forward(graph: fx.GraphModule, examples: Sequence[Any]) -> Any:
+        narrowing.mark(graph.graph, candidates)
+        return compile_aten(graph, examples)
+
     def compile_inference(graph: fx.GraphModule, examples: Sequence[Any]) -> Any:
         update_inputs_in_place(graph.graph)
-        return compile_aten(graph, examples)
+        return compile_forward(graph, examples)
 
     index_by_tensors(module)
     with _lstms_unfused(module), private.replacing_before_autograd(BEFORE_AUTOGRAD):
-        return private.aot_autograd(
-            fw_compiler=compile_aten,
+        compiled: Callable[..., Any] = private.aot_autograd(
+            fw_compiler=compile_forward,
+            bw_compiler=compile_aten,
             inference_compiler=compile_inference,
             decompositions=decompositions(),
             partition_fn=private.min_cut_rematerialization_partition,
         )(module, examples)
+    if chosen.weights and torch.is_grad_enabled():
+        return narrowing.refusing_gradients(compiled, candidates, chosen.weights)
+    return compiled
 
 
 def _lstms_unfused(module: fx.GraphModule) -> AbstractContextManager[None]:

@@ -1,11 +1,14 @@
 """Passes tensors and numbers to programs, and tensors back."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from terrazzo import ir
 from terrazzo.artifact import ArrayType
+from terrazzo.frontends.torch.converters import ELEMENTS
 from terrazzo.frontends.torch.options import Options
 from terrazzo.frontends.torch.strided import Strided
 from terrazzo.frontends.torch.weights import is_weight, uploaded
@@ -68,6 +71,13 @@ class Feed:
             buffer = HOST_MEMORY.borrow(_bytes(address, layout, None))
             last = self._last = address, layout, Array(self._device, layout, buffer)
         return last[2]
+
+
+def host_values(tensor: torch.Tensor, form: Strided) -> NDArray[Any]:
+    """With its axes in the order that a program sees, and where it is if it is dense."""
+    dense = tensor.detach().permute(form.order).resolve_neg().contiguous()
+    layout = Layout.of(ArrayType(tuple(dense.shape), ir.dtype_of(ELEMENTS[dense.dtype]).name))
+    return layout.view(_bytes(dense.data_ptr(), layout, dense))
 
 
 def _bytes(address: int, layout: Layout, owner: object) -> Bytes:

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 from terrazzo.runtime import open_device
 from terrazzo.support import Error
+from terrazzo.support.precisions import check_precision
 
 
 class Options(NamedTuple):
     device: str = "cpu"
     strict: bool = False
     trust_versions: bool = False
+    weights: str | None = None
 
     @staticmethod
     def checked(given: Mapping[str, Any]) -> "Options":
@@ -18,8 +20,9 @@ class Options(NamedTuple):
             if name not in Options._fields:
                 expected = ", ".join(map(repr, Options._fields))
                 raise Error(f"unknown option {name!r}: expected one of {expected}")
-            if name != "device" and not isinstance(value, bool):
+            if name not in ("device", "weights") and not isinstance(value, bool):
                 raise Error(f"the option {name!r} must be True or False, not {value!r}")
         options = Options(**given)
+        check_precision(options.weights)
         open_device(options.device)
         return options

@@ -19,7 +19,7 @@ from torch._decomp.decompositions import pw_cast_for_opmath, upsample_compute_ou
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.source import ConstantSource
 from torch._export.serde import schema, serialize
-from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, PlainAOTInput
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.aot_autograd import aot_export_module
 from torch._functorch.partitioners import min_cut_rematerialization_partition
@@ -118,6 +118,13 @@ def complete_examples(graph: fx.Graph) -> None:
         mode: Any = detect_fake_mode([each.meta.get("val") for each in graph.nodes])
         with mode:
             node.meta["val"] = op(*args, **kwargs)
+
+
+def input_positions(graph: fx.Graph) -> Iterator[tuple[fx.Node, int]]:
+    """Each input that is an argument of the traced function, with its position among those."""
+    for node in graph.find_nodes(op="placeholder"):
+        if isinstance(role := node.meta.get("desc"), PlainAOTInput):
+            yield node, role.idx
 
 
 def input_updates(graph: fx.Graph) -> Iterator[tuple[fx.Node, fx.Node]]:

@@ -15,6 +15,7 @@ from terrazzo import ir
 from terrazzo.compiler.driver import compile
 from terrazzo.frontends.torch.converters import ELEMENTS
 from terrazzo.frontends.torch.exchange import Feed, as_scalar, as_size, to_tensor
+from terrazzo.frontends.torch.narrowing import Narrowed, identity_of, is_candidate
 from terrazzo.frontends.torch.numbers import Number, dtype_of
 from terrazzo.frontends.torch.options import Options
 from terrazzo.frontends.torch.private import expression_of
@@ -25,6 +26,7 @@ from terrazzo.runtime import Array
 from terrazzo.runtime.cpu.pool import THREAD_LIMIT
 from terrazzo.support import CompilerWarning, Error
 from terrazzo.support.diagnostics import InternalError, warn
+from terrazzo.support.sequences import without
 from terrazzo.support.sizes import Undecided
 from terrazzo.tensor import Tensor, tensor_type
 
@@ -53,7 +55,8 @@ class Segment(torch.nn.Module):
     ) -> None:
         super().__init__()
         self.inputs, self.body, self.outputs, self.options = inputs, body, outputs, options
-        self._programs: dict[Hashable, _Program] = {}
+        self._programs: dict[tuple[Hashable, Hashable], _Program] = {}
+        self.candidates = [i for i, node in enumerate(inputs) if is_candidate(node)]
         self._pinned: tuple[Variable, ...] = ()
         self._obstacle = ""  # Why some values have a program of their own.
 
@@ -106,11 +109,15 @@ class Segment(torch.nn.Module):
         self, pinned: Sequence[Variable], arguments: Sequence[Any], sizes: SizeTable
     ) -> "_Program":
         # A number goes by its text, which tells 0.0 from -0.0 and equates NaNs.
-        key = tuple([repr(each.read(arguments)) for each in pinned])
-        if (program := self._programs.get(key)) is None:
-            program = _Program(self, pinned, arguments, sizes)
-            self._programs = dict([*self._programs.items(), (key, program)][-MOST_PROGRAMS:])
-            if len(self._programs) == SUSPICIOUS_PROGRAMS:
+        numbers = tuple([repr(each.read(arguments)) for each in pinned])
+        key = numbers, tuple([identity_of(arguments[i]) for i in self.candidates])
+        program = self._programs.get(key)
+        if program is None or (program.narrowed and not program.narrowed.is_fresh(arguments)):
+            program, known = _Program(self, pinned, arguments, sizes), self._programs.items()
+            alive = [(k, old) for k, old in known if not old.narrowed or old.narrowed.is_alive]
+            self._programs = dict([*alive, (key, program)][-MOST_PROGRAMS:])
+            others = {other for (other, _), _ in alive}
+            if len(others) == SUSPICIOUS_PROGRAMS - 1 and numbers not in others:
                 message = (
                     f"Terrazzo has compiled one graph {SUSPICIOUS_PROGRAMS} times, since sizes or"
                     f" Python numbers that it needs to know keep changing: {self._obstacle}"
@@ -160,6 +167,11 @@ class _Program:
         main = partial(self._main, segment, translator, parameters)
         module = module_of([each.type for each in parameters], main)
         self._faults = list(translator.flags)
+        self.narrowed = None
+        if segment.candidates:
+            inputs = [(segment.inputs[each.position], each.position) for each in parameters]
+            self.narrowed = Narrowed(module, inputs, arguments, segment.options)
+            parameters = [*without(parameters, self.narrowed.removed)]
         self._program = compile(module, segment.options.device)
         self._feeds: list[tuple[int, Callable[[Any], object]]] = []
         for (position, _, role), given in zip(

@@ -34,15 +34,18 @@ def is_weight(tensor: torch.Tensor) -> bool:
     return is_parameter_or_buffer(tensor) or id(tensor.untyped_storage()) in _uploads
 
 
-def uploaded(
-    tensor: torch.Tensor, data: Bytes, layout: Layout, device: Device, trusts_version: bool
-) -> Array:
-    """Only its bytes show every change to a tensor.
+def is_counted(tensor: torch.Tensor, trusts_version: bool) -> bool:
+    """Whether to go by a tensor's version. Only its bytes show every change to it.
 
     Its version misses writes through `.data` or NumPy, and those of some of PyTorch's own kernels.
     """
-    is_counted = trusts_version and not tensor.is_inference()
-    stamp = version_of(tensor) if is_counted else checksum(data)
+    return trusts_version and not tensor.is_inference()
+
+
+def uploaded(
+    tensor: torch.Tensor, data: Bytes, layout: Layout, device: Device, trusts_version: bool
+) -> Array:
+    stamp = version_of(tensor) if is_counted(tensor, trusts_version) else checksum(data)
     storage = tensor.untyped_storage()
     if id(storage) not in _uploads:
         on_death(storage, _uploads.pop, id(storage), None)
