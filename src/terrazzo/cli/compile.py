@@ -10,8 +10,8 @@ from terrazzo.artifact.backends import BACKENDS
 from terrazzo.artifact.file import pack
 from terrazzo.cli.files import check_apart, is_ordinary, read_bytes, write_bytes, write_together
 from terrazzo.cli.progress import showing
-from terrazzo.cli.usage import add_output, add_program, command_parser
-from terrazzo.compiler.building import build, compiling, emit, own_copy
+from terrazzo.cli.usage import add_output, add_program, add_weights, command_parser
+from terrazzo.compiler.building import build, compiling, emit, narrow_model, own_copy
 from terrazzo.compiler.pipeline import target_for
 from terrazzo.compiler.processors import LEVELS, named_target
 from terrazzo.compiler.standalone import HEADER_START, build_standalone
@@ -36,11 +36,15 @@ def main(arguments: Sequence[str]) -> int:
     name, data = read_bytes(options.program)
     source, target = model_in(name, data), _target(form, device, options.cpu)
     flags = [f"--emit={form}", f"--device={device}", *[f"--cpu={options.cpu}"] * bool(options.cpu)]
+    flags += [f"--weights={options.weights}"] * bool(options.weights)
     with (
         showing(f"Compiling {name} for {device}") as progress,
         compiling(source, target, ["compile", *flags, "-o", os.devnull]),
     ):
         module = own_copy(source)
+        if options.weights:
+            progress("narrow-weights")
+            narrow_model(module, options.weights, {})
         if form == "program":
             code = pack(build(module, target, progress))
         elif form == "object":
@@ -95,6 +99,7 @@ def _parser() -> argparse.ArgumentParser:
         "Compile a program to a file that `terrazzo run` loads, to an object file and a header\n"
         "for C, or as far as one level, which is printed as text.",
         "terrazzo compile model.mlir -o model.trz",
+        "terrazzo compile model.pt2 --weights int4 -o model.trz",
         "terrazzo compile model.mlir --emit=object --cpu x86-64-v3 -o model.o",
         "terrazzo compile model.mlir --emit=loops",
     )
@@ -103,5 +108,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--emit", default="program", choices=FORMS, help="what to write (default: program)")
     add("--device", help="cpu, vulkan or vulkan:N (default: cpu; vulkan for spirv)")
     add("--cpu", metavar="NAME", help=f"native (the default), {', '.join(LEVELS)}, or a model")
+    add_weights(parser)
     add_output(parser)
     return parser

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 
 from terrazzo import __version__
+from terrazzo.support.precisions import PRECISIONS
 
 
 def command_parser(
@@ -28,6 +29,11 @@ def add_program(
     parser: argparse.ArgumentParser, what: str = "a model, as MLIR text or a .pt2 file"
 ) -> None:
     parser.add_argument("program", metavar="PROGRAM", help=f"{what}, or - for standard input")
+
+
+def add_weights(parser: argparse.ArgumentParser) -> None:
+    summary = "narrow the constants of products, convolutions and lookups"
+    parser.add_argument("--weights", choices=PRECISIONS, help=summary)
 
 
 def add_output(parser: argparse.ArgumentParser, summary: str = "write to a file") -> None:

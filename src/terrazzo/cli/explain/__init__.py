@@ -10,8 +10,8 @@ from terrazzo.cli.explain.wording import to_text
 from terrazzo.cli.files import check_apart, read_bytes, write_text
 from terrazzo.cli.progress import showing
 from terrazzo.cli.sizes import add_size, check_complete, check_known
-from terrazzo.cli.usage import add_program, command_parser
-from terrazzo.compiler.building import compiling
+from terrazzo.cli.usage import add_program, add_weights, command_parser
+from terrazzo.compiler.building import compiling, narrow_model
 from terrazzo.compiler.explanation import explain
 from terrazzo.compiler.pipeline import target_for
 from terrazzo.frontends.formats import as_text, model_in
@@ -24,11 +24,14 @@ def main(arguments: Sequence[str]) -> int:
     source = as_text(options.program, model_in(*read_bytes(options.program)))
     command = ["explain", f"--device={options.device}", *["--profile"] * options.profile]
     command += [f"--size={name}={value}" for name, value in options.size.items()]
+    command += [f"--weights={options.weights}"] * bool(options.weights)
     with (
         showing(f"{'Profiling' if options.profile else 'Compiling'} {source.name}"),
         compiling(source, target_for(options.device), command),
     ):
         module, sizes = parse(source.text, source.name), partial(_checked, options.size)
+        if options.weights:
+            narrow_model(module, options.weights, {})
         explanation = explain(module, options.device, options.profile, sizes)
     if options.html is not None:
         write_text(options.html, to_html(explanation))
@@ -54,6 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add_program(parser)
     parser.add_argument("--device", default="cpu", help="cpu, vulkan or vulkan:N (default: cpu)")
+    add_weights(parser)
     add_size(parser, "the value of a symbolic size, for the figures")
     parser.add_argument("--profile", action="store_true", help="time each kernel on its own")
     parser.add_argument("--html", metavar="FILE", help="also write a page with the kernels' graph")

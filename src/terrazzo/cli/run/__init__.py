@@ -19,7 +19,7 @@ from terrazzo.cli.run.comparison import compare
 from terrazzo.cli.run.inputs import Inputs
 from terrazzo.cli.run.summary import summarize
 from terrazzo.cli.sizes import add_size
-from terrazzo.cli.usage import add_program, at_least, command_parser
+from terrazzo.cli.usage import add_program, add_weights, at_least, command_parser
 from terrazzo.runtime import Program, to_device
 from terrazzo.runtime.devices import load_bytes
 from terrazzo.support import Error, Source, plural
@@ -36,6 +36,8 @@ else:  # A saved program runs without them.
 
 Arrays = Sequence[NDArray[Any]]
 BENCH_SECONDS, BENCH_CALLS = 1.5, 300
+# With --weights, a last bit may decide which way an activation is rounded.
+NARROW_TOLERANCE = 5e-2
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -43,8 +45,9 @@ def main(arguments: Sequence[str]) -> int:
     check_apart([options.program, *options.inputs], options.output, "-")
     name, data = read_bytes(options.program)
     source = None if data.startswith(PROGRAM_MAGIC) else formats.model_in(name, data)
-    if options.check and source is None:
-        raise Error(f"--check needs the program's MLIR, but {name} is compiled")
+    if source is None and (options.check or options.weights):
+        flag = "--check" if options.check else "--weights"
+        raise Error(f"{flag} needs the program's MLIR, but {name} is compiled")
     inputs = Inputs(options.inputs, options.order)
     if options.output is not None:
         _check_destination(options.output)
@@ -53,7 +56,7 @@ def main(arguments: Sequence[str]) -> int:
     if source is None:
         program = load_bytes(data, name, options.device)
     else:
-        program = _compile(name, source, options.device or "cpu")
+        program = _compile(name, source, options.device or "cpu", options.weights)
     seconds = time.perf_counter() - start
     with showing(f"Running on {program.device}"):
         seed = options.seed if options.random else None
@@ -65,7 +68,8 @@ def main(arguments: Sequence[str]) -> int:
         print(f"{'load' if source is None else 'compile'} time: {seconds:.3f} s")
         _bench(program, arrays)
     if source is not None and options.check:
-        _check(_compile(name, source, "reference"), arrays, results, options.tolerance)
+        reference = _compile(name, source, "reference", options.weights)
+        _check(reference, arrays, results, options.tolerance)
     if options.output is not None:  # Last, so that a failed check leaves an older file.
         write_arrays(options.output, results)
     return 0
@@ -86,6 +90,8 @@ def _read_options(arguments: Sequence[str]) -> argparse.Namespace:
     options = parser.parse_intermixed_args(arguments)
     if options.tolerance is not None and not options.check:
         parser.error("--tolerance needs --check")
+    if options.tolerance is None and options.weights:
+        options.tolerance = NARROW_TOLERANCE
     if options.check and options.device == "reference":
         parser.error("--check would compare the reference with itself: choose another --device")
     if Path(options.program).suffix.lower() in SUFFIXES:
@@ -100,9 +106,9 @@ def _check_destination(path: str) -> None:
         raise Error(f"cannot write {path}: there is no folder {Path(path).parent}")
 
 
-def _compile(name: str, source: ir.Operation | Source, device: str) -> Program:
+def _compile(name: str, source: ir.Operation | Source, device: str, weights: str | None) -> Program:
     with showing(f"Compiling {name} for {device}") as progress:
-        return driver.compile_with_progress(source, device, progress)
+        return driver.compile_with_progress(source, device, progress, weights)
 
 
 def _bench(program: Program, arrays: Arrays) -> None:
@@ -158,6 +164,7 @@ def _parser() -> argparse.ArgumentParser:
         help=".npy files in argument order, or one .npz or .safetensors file",
     )
     add("--device", help="cpu, vulkan, vulkan:N or reference (default: cpu, or a saved program's)")
+    add_weights(parser)
     add(
         "--order",
         metavar="NAME,...",
