@@ -113,7 +113,8 @@ def main() -> None:
         prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         if len(prompt) > CONTEXT:
             sys.exit(f"The chat has outgrown its {CONTEXT} tokens")
-        stream, reply, times = TextStreamer(tokenizer), [], [time.perf_counter()]
+        stream: Any = TextStreamer(tokenizer)
+        reply, times = [], [time.perf_counter()]
         for token in islice(writer.tokens_after(prompt), LONGEST_REPLY):
             times.append(time.perf_counter())
             if token == tokenizer.eos_token_id:
