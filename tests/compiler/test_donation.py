@@ -74,6 +74,10 @@ PROGRAMS = {
         module(f"%y = {put('%x')} \n %z = stablehlo.reverse %y, dims = [0] : {T} \n return %z"),
         None,
     ),
+    "copied": (
+        module(f"%y = {put('%x')} \n %z = stablehlo.add %y, %x : {T} \n return %z"),
+        None,
+    ),
     "temporary branch": (
         module(branch(put("%x"), "%x") + f"\n %z = stablehlo.negate %y : {T} \n return %z"),
         None,

@@ -87,13 +87,12 @@ class _Copier:
         """
         self.run()
         results = {origin: position for position, origin in enumerate(self._yielded_origins())}
-        for donor in donors:
-            if donor not in results and any(self._takes(user, donor) for user in donor.users):
+        tables = ir.SymbolTables()  # The copies have added kernels.
+        for donor in (donor for donor in donors if donor not in results):
+            taken = (user.operands[n] for user in donor.users for n in taken_over(user, tables))
+            if donor in taken:
                 self._copy_at_start(donor)
         return {donor.index: results[donor] for donor in donors if donor in results}
-
-    def _takes(self, op: ir.Operation, value: ir.Value) -> bool:
-        return any(op.operands[position] is value for position in taken_over(op, self._tables))
 
     def _copy_at_start(self, argument: ir.Value) -> None:
         users = list(argument.users)
