@@ -6,7 +6,7 @@ from terrazzo import ir
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.structure import Contraction, access_strides, contraction_of
 from terrazzo.support.index import Index, variable
-from terrazzo.support.sizes import Size, typical
+from terrazzo.support.sizes import Size, divides, typical
 from terrazzo.tiling import tuning
 
 # How many neighbouring columns of a packed constant lie together: the widest vector.
@@ -44,7 +44,8 @@ def is_in_panels(index: Index, axis: int) -> bool:
 def reads_panels(stage: tile.Stage) -> bool:
     """Whether it is a sum that reads a constant which `pack-products` has laid out."""
     loads = stage.loads if stage.over and stage.shape else ()
-    return any(is_in_panels(load.map.expression, len(stage.shape) - 1) for load in loads)
+    is_whole = bool(loads) and divides(PANEL, stage.shape[-1])
+    return is_whole and any(is_in_panels(op.map.expression, len(stage.shape) - 1) for op in loads)
 
 
 def load_strides(stage: tile.Stage) -> LoadStrides:

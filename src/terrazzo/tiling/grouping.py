@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.dialects import sizes, tile
-from terrazzo.support.sizes import Size, Symbol, smallest, typical
+from terrazzo.support.sizes import Size, Symbol, divides, smallest, typical
 from terrazzo.tiling import tuning
-from terrazzo.tiling.costs import compile_cost, matmul_of, widest_bytes
+from terrazzo.tiling.costs import PANEL, compile_cost, matmul_of, reads_panels, widest_bytes
 from terrazzo.tiling.families import Family
 from terrazzo.tiling.grids import common_grid, grid_of_reads, shape_within
 from terrazzo.tiling.measures import measures_for
@@ -28,6 +28,7 @@ class Member(NamedTuple):
     most_tiles: int
     # Even one row of a symbolic contraction is worth sharing, so its smallest sizes count too.
     fewest_tiles: int | None
+    reads_panels: bool
 
 
 @dataclass
@@ -104,7 +105,9 @@ class _Grouper:
 def _member(stage: tile.Stage, family: Family) -> Member:
     is_shared = is_symbolic(stage) and matmul_of(stage)
     fewest = family.usual_tiles(stage, lambda each: max(each.low, 1)) if is_shared else None
-    return Member(stage, compile_cost(stage), family.usual_tiles(stage), fewest)
+    return Member(
+        stage, compile_cost(stage), family.usual_tiles(stage), fewest, reads_panels(stage)
+    )
 
 
 def _obstacle(members: list[Member], grid: Shape, old_grid: Shape, family: Family) -> str | None:
@@ -113,6 +116,9 @@ def _obstacle(members: list[Member], grid: Shape, old_grid: Shape, family: Famil
         return f"the kernel before it already has {tuning.MOST_STAGES} stages"
     if sum(member.ops for member in members) > tuning.MOST_OPS:
         return "the kernel before it is already long"
+    packed = (member.stage for member in members if member.reads_panels)
+    if not all(divides(PANEL, shape_within(grid, stage.shape)[-1]) for stage in packed):
+        return "a tile shared with the kernel before it would cut across the panels of a weight"
     if any(stage.pin is not None for stage in stages):
         pins = {_pin_on(grid, stage) for stage in stages}
         if len(pins) > 1 or None in pins:

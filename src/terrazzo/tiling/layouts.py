@@ -8,7 +8,7 @@ import math
 from terrazzo import ir
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.blocks import block_of
-from terrazzo.dialects.tile.structure import Contraction, access_strides
+from terrazzo.dialects.tile.structure import Contraction, access_strides, contraction_of
 from terrazzo.support.index import Index, flatten, unflatten
 from terrazzo.support.numbers import round_up
 from terrazzo.support.sizes import typical
@@ -78,6 +78,9 @@ def _best_lane(stage: tile.Reduce, lanes: int) -> int:
     last = len(stage.shape) - 1
     if contraction := matmul_of(stage):
         return contraction.row if _is_better_swapped(stage, contraction, loads, lanes) else last
+    is_short = math.prod(stage.over) <= tuning.SHORT_SUM
+    if is_short and (thin := contraction_of(stage)) and stage.shape[thin.row] >= 2 * lanes:
+        return thin.row
     largest = loads[max(loads, key=lambda load: typical(load.source.shaped.size))] if loads else []
     # Lanes can also run along the reduction, or be shuffled out of a short stride.
     if not loads or largest[-1] == 1 or typical(largest[last] or 0) <= tuning.SHORT_STRIDE:

@@ -157,6 +157,8 @@ COPYING, CROSSING, GATHERING = 8, 10, 64
 TRANSPOSING = 20
 # About how many rows of a contraction share one packing of the right factor.
 TILE_ROWS = 256
+# In a thin product with so short a sum, combining the lanes would cost more than transposing.
+SHORT_SUM = 128
 # Swapping the factors also costs memory for the result, so it must gain clearly.
 SWAP_MARGIN = 0.9
 # Elements that are no further apart are shuffled out of whole vectors, and need no gather.

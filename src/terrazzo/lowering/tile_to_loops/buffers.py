@@ -8,7 +8,7 @@ from terrazzo import ir
 from terrazzo.dialects import arith, memref, scf, vector
 from terrazzo.lowering.tile_to_loops.nest import LANE, Nest, split_lanes
 from terrazzo.support.index import Index, largest_part, variable
-from terrazzo.support.sizes import Size, Symbolic, at_most, least, most
+from terrazzo.support.sizes import Size, Symbolic, at_most, divides, least, most
 
 
 def buffer_type(tensor: ir.Type) -> ir.MemRefType:
@@ -53,6 +53,8 @@ class Buffer:
             return self._read(self._plain, safe, width)
         if width == 1 and mask and mask.type is ir.i1:
             return self._read(self._guarded, nest.compute(base), mask)
+        if mask is None and (picked := self._field_of_words(base, varying, lanes)):
+            return self._decoded(picked)
         is_static = not any(isinstance(size, Symbolic) for size in varying.sizes)
         if mask is None and is_static and [v.name for v in varying.variables] == [LANE]:
             places = [varying.fix(LANE, lane).constant for lane in range(lanes)]
@@ -65,6 +67,17 @@ class Buffer:
             return self._read(self._masked, nest.compute(base), *rest)
         offsets = nest.compute(varying, lane_integers(offset, lanes, self.size))
         return self._read(self._gather, nest.compute(base), offsets, *rest)
+
+    def _field_of_words(self, base: Index, varying: Index, lanes: int) -> ir.Value | None:
+        """The same small element of each of some whole words, which one load brings for all."""
+        count = 4 // ir.dtype_of(self.element).itemsize
+        if count < 2 or varying != variable(LANE, lanes) * count or not divides(count, self.size):
+            return None
+        if (field := base % count).terms or isinstance(field.constant, Symbolic):
+            return None
+        words = self._hoisted(self._plain, self.nest.compute(base - field), lanes * count)
+        picks = tuple(range(field.constant, lanes * count, count))
+        return self.nest.pure(vector.Shuffle, words, words, picks)
 
     def _shuffled(self, base: Index, places: list[int], starts: list[int]) -> ir.Value:
         """Picks the elements at `places` out of the whole vectors at `starts`."""

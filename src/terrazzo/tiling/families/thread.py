@@ -64,7 +64,8 @@ class ThreadFamily(Family):
             return Vectorized(2 * self.lanes)
         if math.prod(stage.over) <= tuning.SHORT_REDUCTION:
             return Vectorized(*self._vectors(width, 1), unroll)
-        lanes, vectors = self._vectors(width, tuning.CHAINS)
+        # The sums of groups hide each other's latency, and one panel after another is one stream.
+        lanes, vectors = self._vectors(width, 1 if stage.weight > tuning.CHAINS else tuning.CHAINS)
         if span := self._span(stage, width, lanes * vectors, 1):
             return Streamed(lanes, vectors, span, tuning.STREAMS)
         return Vectorized(lanes, vectors, choices.word_unrolling(stage))

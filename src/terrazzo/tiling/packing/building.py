@@ -60,15 +60,20 @@ class Builder:
         return known.outputs[0]
 
     def stored(
-        self, extents: Sequence[Size], axes: frozenset[int], term: Term, summed: int = 0
+        self, extents: Sequence[Size], axes: Sequence[int], term: Term, summed: int = 0
     ) -> Read:
-        """Stores a term that varies along some axes of a space, or its sum over the last ones."""
+        """Stores a term that varies along some axes of a space, or its sum over the last ones.
+
+        It lies in the order of those axes.
+        """
         rank = len(extents) - summed
-        shape = [extent if axis in axes else 1 for axis, extent in enumerate(extents[:rank])]
-        tensor = self.once(sum_of(shape, extents[rank:], term) if summed else map_of(shape, term))
+        kept = [axis for axis in axes if axis < rank]
+        shape = [extents[axis] for axis in kept]
 
-        def read(code: Inliner, point: Sequence[Index]) -> ir.Value:
-            position = [at if axis in axes else Index() for axis, at in enumerate(point[:rank])]
-            return code.read(tensor, flatten(position, shape))
+        def in_order(code: Inliner, point: list[Index]) -> ir.Value:
+            own = dict(zip(kept, point, strict=False))
+            return term(code, [*(own.get(a, Index()) for a in range(rank)), *point[len(kept) :]])
 
-        return read
+        stage = sum_of(shape, extents[rank:], in_order) if summed else map_of(shape, in_order)
+        tensor = self.once(stage)
+        return lambda code, point: code.read(tensor, flatten([point[a] for a in kept], shape))

@@ -27,7 +27,7 @@ def is_computed(factor: ir.Value) -> bool:
 def simplify_left(stage: tile.Reduce, builder: Builder) -> None:
     """Weights become the right factor, and so stay narrow. What is only widened is stored wide."""
     contraction = matmul_of(stage)
-    if contraction is None or not is_computed(contraction.left):
+    if contraction is None or not contraction.has_factors or not is_computed(contraction.left):
         return
     accesses = [op for op in ops_behind([contraction.left]) if isinstance(op, tile.Access)]
     load = accesses[0] if len(accesses) == 1 and isinstance(accesses[0], tile.Load) else None
@@ -45,7 +45,7 @@ def simplify_left(stage: tile.Reduce, builder: Builder) -> None:
 def _store_factor(stage: tile.Reduce, factor: ir.Value, builder: Builder) -> None:
     """Both factors are dequantized, and only one can be the right one."""
     with ir.before(stage):
-        axes = axes_of(stage, factor)
+        axes = sorted(axes_of(stage, factor))
         read = builder.stored(stage.extents, axes, lambda code, at: code.run([factor], at)[0])
     assert factor.op is not None
     code = Inliner(ir.Block())

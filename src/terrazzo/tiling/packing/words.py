@@ -26,8 +26,6 @@ from terrazzo.tiling.packing.panels import (
     layout_for,
 )
 
-_ONES = 0x01010101
-
 
 class _Factor(NamedTuple):
     load: tile.Load
@@ -151,7 +149,7 @@ class _Words:
             )
             product.regions[1].block.terminator.operands = self._initial(product)
             product.weight = self._count
-            result = self._unbiased(product.outputs[0], left) if self._bias else product.outputs[0]
+            result = self._unbiased(product.outputs[0]) if self._bias else product.outputs[0]
         stage.replace([result])
         return product
 
@@ -166,15 +164,20 @@ class _Words:
             kind, *((right, left) if is_swapped else (left, right)), zero, zero.type
         ).result
 
-    def _unbiased(self, sums: ir.Value, left: Read) -> ir.Value:
-        def excess(code: Inliner, point: list[Index]) -> ir.Value:
-            total = self._dot(left(code, point), arith.constant(_ONES, ir.i32))
-            return arith.MulI(total, arith.constant(-self._bias, ir.i32)).result
+    def _unbiased(self, sums: ir.Value) -> ir.Value:
+        stage, load, shape = self._stage, self._left.load, self._stage.shape
 
-        axes, shape = axes_of(self._stage, self._left.load.result), self._stage.shape
+        def excess(code: Inliner, point: list[Index]) -> ir.Value:
+            widen = arith.ExtSI if self._left.is_signed else arith.ExtUI
+            number = widen(code.read(load.source, load.index_at(point)), ir.i32).result
+            return arith.MulI(number, arith.constant(-self._bias, ir.i32)).result
+
+        # In the order of the left factor, so that it can join the kernel which makes that.
+        strides = access_strides(stage)[load]
+        axes = sorted(axes_of(stage, load.result), key=lambda a: (-typical(strides[a] or 0), a))
         assert sums.op is not None
-        with ir.before(sums.op):  # So that it can join the kernel which makes the left factor.
-            correction = self._builder.stored(self._extents, axes, excess, len(self._over))
+        with ir.before(sums.op):
+            correction = self._builder.stored(stage.extents, axes, excess, len(stage.over))
 
         def corrected(code: Inliner, point: list[Index]) -> ir.Value:
             return arith.AddI(
@@ -185,7 +188,7 @@ class _Words:
 
     def _left_words(self) -> Read:
         """A micro-kernel broadcasts them from memory, so they are always stored."""
-        axes = axes_of(self._stage, self._left.load.result) | {len(self._extents) - 1}
+        axes = sorted(axes_of(self._stage, self._left.load.result) | {len(self._extents) - 1})
         return self._view(self._left) or self._builder.stored(
             self._extents, axes, lambda code, point: self._gathered(self._left, code, point)
         )
