@@ -82,5 +82,5 @@ def _refuse_refs(fn: Function, values: Sequence[Any]) -> None:
     if any(isinstance(value, jax.Ref) for value in values):
         raise Error(
             f"cannot compile {name_of(fn)}: it uses a jax.Ref from outside, but a program"
-            " never changes an array that its caller holds: pass the values in, and return the new ones"
+            " changes no array of its caller's: pass the values in, and return the new ones"
         )
