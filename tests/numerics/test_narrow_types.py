@@ -126,6 +126,29 @@ def test_integer_ops(run, element):
     assert_same(is_less, np.less(x, y))
 
 
+def test_updated_arguments_keep_their_signs(run):
+    def body(cache, row):
+        updated = tensor.update_slice(cache, 0, tensor.scalar(1), -row)
+        again = tensor.update_slice(cache, 0, tensor.scalar(0), updated.slice(0, 1, 4))
+        wide = tensor.update_slice(again.to(ir.i8), 0, tensor.scalar(0), row.to(ir.i8) * 20)
+        return [updated, again, wide, (updated < 0).to(ir.i32)]
+
+    cache, row = (np.array(x, ml_dtypes.int4) for x in ([-1, -2, -3, -4], [5, -6]))
+    updated, again, wide, is_negative = run(body, cache, row)
+    assert_same(updated, wrapped([-1, -5, 6, -4], I4))
+    assert_same(again, wrapped([-5, 6, -4, -4], I4))
+    assert (wide.tolist(), is_negative.tolist()) == ([100, -120, -4, -4], [1, 1, 0, 1])
+
+
+def test_update_of_an_argument_touches_no_other_element():
+    def body(cache, row):
+        return [tensor.update_slice(cache, 0, tensor.scalar(1), row)]
+
+    module = terrazzo.parse(text_of(body, [ir.TensorType((n,), I4) for n in (99, 2)]))
+    run_passes(module, [load_pass("emulate-narrow-types")])
+    assert {op.result.shaped.size for op in module.find(hlo.Elementwise)} == {2}
+
+
 def test_spare_bits_of_an_argument_are_ignored(run):
     signed, unsigned = (np.arange(256, dtype="u1").view(ir.dtype_of(each)) for each in (I4, U4))
     results = run(lambda *xs: [x.to(ir.i32) for x in xs], signed, unsigned)
@@ -277,6 +300,23 @@ def test_pooling_gradient(run):
 
     x, source = (np.array(x, ml_dtypes.float8_e5m2) for x in ([-1, 0, 4, 2, 1, 3], [8, 1, 1, 2]))
     assert run(body, x, source)[0].tolist() == [0, 0, 10, 0, 0, 2]
+
+
+def test_random_numbers(run):
+    def body(state, low, high):
+        def bits(element):
+            type = ir.TensorType((50,), element)
+            return hlo.RngBitGenerator(state.value, "PHILOX", type).output
+
+        shape = tensor.constant([500], ir.i64).value
+        drawn = hlo.Rng(low.value, high.value, shape, "UNIFORM", ir.TensorType((500,), low.element))
+        return tensor.wrap([bits(U8), bits(I4), drawn.result])
+
+    low, high = (np.array(n, ml_dtypes.float4_e2m1fn) for n in (1, 3))
+    with pytest.warns(match="the same numbers"):
+        wide, narrow, drawn = run(body, np.array([1, 2, 3], np.uint64), low, high)
+    assert_same(narrow, wrapped(wide.tolist(), I4))
+    assert set(drawn.tolist()) == {1, 1.5, 2}
 
 
 def test_symbolic_sizes(run):

@@ -82,11 +82,12 @@ def store_in_bytes(module: ir.Operation) -> None:
         value.type = _in_bytes(value.type)
     for function in module.find(func.Func):
         function.function_type = _signature_in_bytes(function.function_type)
+    # First, while a conversion still stands between a narrow value and its uses as a plain byte.
+    _exchange_with_caller(main.body, declared)
     for op, elements, result in readers:
         with ir.before(op):
             operands = map(Stored, wrap(op.operands), elements)
             replace(op, _FORMULAS[type(op)](op, result, *operands))
-    _exchange_with_caller(main.body, declared)
 
 
 def _holder(element: ir.Type) -> ir.Type:
@@ -124,21 +125,56 @@ def _from_bits(bits: Tensor, element: ir.Type) -> Tensor:
     return byte & _mask(element) if spare else byte
 
 
+# --- Arguments and results ---
+
+
 def _exchange_with_caller(body: ir.Block, declared: ir.FunctionType) -> None:
     """`ml_dtypes` ignores the spare bits of an integer, and mostly leaves them clear."""
-    assert body.first is not None
     inputs, results = (map(ir.element_of, each) for each in (declared.inputs, declared.results))
-    with ir.before(body.first):
-        for argument, element in zip(body.arguments, inputs, strict=True):
-            if NARROW.test(element) and INTEGER.test(element):
-                users, held = list(argument.users), _from_bits(Tensor(argument), element)
-                for user in users:
-                    user.replace_operand(argument, held.value)
+    foreign = {
+        value
+        for argument, element in zip(body.arguments, inputs, strict=True)
+        if NARROW.test(element) and INTEGER.test(element)
+        for value in _extend_where_read(argument, element)
+    }
     with ir.before(end := body.terminator):
         end.operands = [
-            (Tensor(value) & _mask(element)).value if _is_extended(element) else value
+            (Tensor(value) & _mask(element)).value
+            if _is_extended(element) and value not in foreign
+            else value
             for value, element in zip(end.operands, results, strict=True)
         ]
+
+
+def _extend_where_read(argument: ir.Value, element: ir.Type) -> list[ir.Value]:
+    """Gives the argument and its updated versions, which stay in the caller's form.
+
+    So updating a part of a donated argument does not go over all of it.
+    """
+    versions = [argument]
+    for value in versions:
+        for user in list(value.users):
+            with ir.before(user):
+                if (update := _overwriting(user, value)) is not None:
+                    user.replace_operand(update, (Tensor(update) & _mask(element)).value)
+                    versions.append(user.results[0])
+                elif not isinstance(user, func.Return):
+                    user.replace_operand(value, _from_bits(Tensor(value), element).value)
+    return versions
+
+
+def _overwriting(op: ir.Operation, target: ir.Value) -> ir.Value | None:
+    """The update, if the op only writes that over a part of `target`."""
+    if isinstance(op, hlo.DynamicUpdateSlice):
+        update = op.update
+    elif isinstance(op, hlo.Scatter) and len(op.results) == 1:
+        body, update = op.update_computation, op.updates[0]
+        if body.terminator.operands[0] is not body.arguments[1]:
+            return None
+    else:
+        return None
+    is_plain = op.operands.count(target) == op.operands.count(update) == 1
+    return update if is_plain and op.operands[0] is target else None
 
 
 # --- The ops that read bits. Each takes the element type that its last result had. ---
