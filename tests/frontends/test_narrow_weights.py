@@ -9,6 +9,7 @@ from jax import lax
 
 import terrazzo
 from terrazzo import CompilerWarning, Error
+from terrazzo.text import parse_attribute
 
 # Of the error's norm to the result's, for weights and inputs from the normal distribution.
 ERRORS = {"bf16": (0.0005, 0.004), "int8": (0.002, 0.012), "int4": (0.002, 0.13)}
@@ -71,6 +72,7 @@ USES = {
     "layers": (lambda x: lax.scan(lambda c, w: (c, x @ w.T), 0, STACK)[1], normal(5, 64)),
     "lookup": (lambda i: jnp.take(ODD, i, axis=0, mode="clip"), TOKENS),
     "columns": (lambda i: jnp.take(ODD.T, i, axis=1, mode="clip"), TOKENS),
+    "table of matrices": (lambda i: jnp.take(STACK, i, axis=0, mode="clip"), TOKENS),
     "convolution": (lambda x: lax.conv(x, KERNEL, (1, 2), "SAME"), normal(2, 5, 6, 7)),
     "gradient": (
         jax.grad(lambda x: (jax.checkpoint(lambda x: x @ W.T)(x) ** 2).sum()),
@@ -117,6 +119,16 @@ def test_tied_embeddings_are_one_constant_of_8_bits():
 def test_products_share_the_quantization_of_their_input():
     module = narrowed(lambda x: (x @ W.T, x @ SQUARE), normal(5, 64), weights="int8")
     assert str(module).count("round_nearest_even") == 1
+
+
+def test_a_product_keeps_its_pin():
+    module = terrazzo.parse(jax.jit(lambda x: x @ SQUARE).lower(x := normal(6, 64)).as_text())
+    [product] = (op for op in module.walk() if op.name == "stablehlo.dot_general")
+    pin = product.attributes["terrazzo.tile"] = parse_attribute("array<i64: 3, 32>")
+    terrazzo.run_pass(module, "narrow-weights")
+    [end] = (op for op in module.walk() if op.name == "func.return")
+    assert end.operands[0].op.attributes["terrazzo.tile"] is pin
+    assert error_of(terrazzo.compile(module)(x)[0], x @ SQUARE) < 0.012
 
 
 def test_4_bits_beat_plain_rounding():

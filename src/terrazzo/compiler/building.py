@@ -12,7 +12,7 @@ from terrazzo.compiler.bugs import Reproducer, reporting_bugs
 from terrazzo.compiler.catalog import load_pass
 from terrazzo.compiler.pipeline import Progress, level_of, lower, passes_between
 from terrazzo.lowering.entry import Names, check_sizes, main_function, names_of, signature_of
-from terrazzo.lowering.weights import Found, narrow
+from terrazzo.lowering.weights import narrow
 from terrazzo.lowering.weights.rounding import Array
 from terrazzo.passes.target import attach_target
 from terrazzo.runtime import Program, wrap_function
@@ -72,17 +72,16 @@ def own_copy(source: ir.Operation | Source) -> ir.Operation:
     return module
 
 
-def narrow_model(module: ir.Operation, weights: str, arrays: Mapping[int, Array]) -> Found:
+def narrow_model(module: ir.Operation, weights: str, arrays: Mapping[int, Array]) -> None:
     """`narrow`, for a whole model, in which a user expects it to find something."""
     if (level := level_of(module)) != "stablehlo":
         raise module.error(f"is at the level {level}, but weights are narrowed in StableHLO")
-    if not (found := narrow(module, weights, arrays)):
+    if not narrow(module, weights, arrays):
         message = (
             f"weights={weights!r} found no weight to narrow: a weight is a constant, such as an"
             " array that a function closes over, and never an argument"
         )
         warn(CompilerWarning(message))
-    return found
 
 
 def is_all_ours(module: ir.Operation) -> bool:

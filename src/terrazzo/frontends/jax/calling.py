@@ -25,7 +25,6 @@ from terrazzo.frontends.jax.arrays import (
 )
 from terrazzo.frontends.jax.donating import donated_leaves
 from terrazzo.frontends.jax.lowering import lower
-from terrazzo.frontends.jax.narrowing import Narrowing
 from terrazzo.frontends.jax.private import (
     INLINE_EARLY,
     is_eager,
@@ -81,7 +80,7 @@ class Jitted:
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._device = fn, device
         self._name = name_of(fn)
-        self._narrowing = Narrowing(weights) if weights else None
+        self._weights = weights
         statics = Statics(fn, numbers, names)
         self._statics = statics or None
         self._donated = Selection(fn, *donated, "donate")
@@ -145,9 +144,7 @@ class Jitted:
         if self._shapes is not None and not any(map(is_symbolic, types)):
             types = self._shapes.symbolic(dynamic, types, keeps_empty=False)
         traced = self._trace(dynamic, types, statics)
-        return lower(
-            self._name, traced, self._device, embed=True, narrowing=self._narrowing
-        ).program
+        return lower(self._name, traced, self._device, embed=True, weights=self._weights).program
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """The types of the results, with nothing compiled."""
@@ -203,7 +200,7 @@ class Jitted:
     def _compile(self, traced: Trace) -> Variant:
         device = open_device(self._device)
         program, constants, is_taken = lower(
-            self._name, traced, self._device, embed=False, narrowing=self._narrowing
+            self._name, traced, self._device, embed=False, weights=self._weights
         )
         if call := program._only_call:
             pairs = zip(call.outputs, traced.avals, strict=True)
@@ -225,10 +222,10 @@ class Jitted:
                 " does not: put terrazzo.jit outermost, as in terrazzo.jit(jax.grad(f))"
             )
             warn(CompilerWarning(message))
-        elif self._narrowing and IS_TRACING.get():
+        elif self._weights and IS_TRACING.get():
             message = (
                 f"{self._name} becomes part of its caller's program, so its"
-                f" weights={self._narrowing.weights!r} has no effect: give that to the caller"
+                f" weights={self._weights!r} has no effect: give that to the caller"
             )
             warn(CompilerWarning(message))
         return self._by_jax(*args, **kwargs)

@@ -16,7 +16,7 @@ from terrazzo.frontends.jax import private
 from terrazzo.frontends.jax.arrays import is_key
 from terrazzo.frontends.jax.donating import donating
 from terrazzo.frontends.jax.naming import named, names_for
-from terrazzo.frontends.jax.narrowing import Narrowing
+from terrazzo.frontends.jax.narrowing import narrowed
 from terrazzo.frontends.jax.platform import lower_function
 from terrazzo.frontends.jax.symbols import is_symbolic, module_text
 from terrazzo.frontends.jax.tracing import Trace
@@ -40,19 +40,17 @@ class Lowered(NamedTuple):
     is_taken: list[bool]  # For each argument of the function, whether the program has it.
 
 
-def lower(
-    name: str, trace: Trace, device: str, *, embed: bool, narrowing: Narrowing | None
-) -> Lowered:
+def lower(name: str, trace: Trace, device: str, *, embed: bool, weights: str | None) -> Lowered:
     """With `embed`, the program has the function's own arguments, and holds all its constants.
 
     Without, it lacks the unused arguments, and takes the large constants, which are never printed.
-    With `narrowing` it holds them either way, and they are not printed either.
+    With `weights` it holds them either way, and they are not printed either.
     """
     traced, is_taken = _without_dead_code(trace.jaxpr, keeps_arguments=embed)
     large = [
         index
         for index, value in enumerate(traced.consts)
-        if (narrowing or not embed) and value.size > MOST_EMBEDDED_ELEMENTS and not is_key(value)
+        if (weights or not embed) and value.size > MOST_EMBEDDED_ELEMENTS and not is_key(value)
     ]
 
     def main(constants: Sequence[Any], arguments: Sequence[Any]) -> Any:
@@ -64,12 +62,12 @@ def lower(
     symbolic = [*filter(is_symbolic, traced.in_avals)]
     own = itertools.compress(private.traced_names(trace.jaxpr.jaxpr), is_taken)
     constants = [traced.consts[index] for index in large]
-    taken = [] if narrowing else constants
+    taken = [] if weights else constants
     # Only an export, or an error about a call's sizes, shows the names.
     names = names_for([*[""] * len(taken), *own], trace.tree) if embed or symbolic else None
     try:
         module = _module(main, [types, traced.in_avals])
-        module = narrowing.embed(module, constants) if narrowing else module
+        module = narrowed(module, constants, weights) if weights else module
         donated = itertools.compress(trace.is_donated, is_taken)
         module = donating(module, [*[False] * len(taken), *donated])
         program = compile(named(module, names) if names else module, device)

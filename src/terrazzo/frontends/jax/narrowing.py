@@ -19,21 +19,18 @@ else:
     building = LazyModule("terrazzo.compiler.building")
 
 
-class Narrowing:
-    """Each program rounds the weights anew, since to keep them would double their memory."""
+def narrowed(given: ir.Operation | str, constants: Sequence[Any], weights: str) -> ir.Operation:
+    """A module that holds the constants, from one that takes them as its first arguments.
 
-    def __init__(self, weights: str) -> None:
-        self.weights = weights
-
-    def embed(self, given: ir.Operation | str, constants: Sequence[Any]) -> ir.Operation:
-        """A module that holds the constants, from one that takes them as its first arguments."""
-        module, arrays = as_module(given), dict(enumerate(map(np.asarray, constants)))
-        with COMPILER_LOCK, collector_paused():
-            building.narrow_model(module, self.weights, arrays)
-        main = main_function(module)
-        with ir.before(next(iter(main.body))):
-            for argument, array in zip(main.body.arguments, arrays.values(), strict=False):
-                if argument.users:
-                    argument.replace_uses(constant(array, argument.shaped.element).value)
-        remove_arguments(main, arrays)
-        return module
+    Each program rounds its weights anew, since to keep them would double their memory.
+    """
+    module, arrays = as_module(given), dict(enumerate(map(np.asarray, constants)))
+    with COMPILER_LOCK, collector_paused():
+        building.narrow_model(module, weights, arrays)
+    main = main_function(module)
+    with ir.before(next(iter(main.body))):
+        for argument, array in zip(main.body.arguments, arrays.values(), strict=False):
+            if argument.users:
+                argument.replace_uses(constant(array, argument.shaped.element).value)
+    remove_arguments(main, arrays)
+    return module

@@ -103,7 +103,6 @@ class Narrowed:
             found = narrow(module, options.weights, arrays)
         main = main_function(module)
         places = [place for place in forms if main.body.arguments[place] in found]
-        self._kept = list(found.values())
         self._forms = {inputs[place][1]: forms[place] for place in places}
         self._stamps = self._stamps_of(arguments)
         self._storages = [weakref.ref(arguments[i].untyped_storage()) for i in self._forms]

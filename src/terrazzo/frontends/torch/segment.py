@@ -12,7 +12,7 @@ import torch
 from torch import fx
 
 from terrazzo import ir
-from terrazzo.compiler.driver import compile
+from terrazzo.compiler.driver import compile, without_copies
 from terrazzo.frontends.torch.converters import ELEMENTS
 from terrazzo.frontends.torch.exchange import Feed, as_scalar, as_size, to_tensor
 from terrazzo.frontends.torch.narrowing import Narrowed, identity_of, is_candidate
@@ -173,6 +173,8 @@ class _Program:
             self.narrowed = Narrowed(module, inputs, arguments, segment.options)
             parameters = [*without(parameters, self.narrowed.removed)]
         self._program = compile(module, segment.options.device)
+        del module, main, translator
+        without_copies(self._program)
         self._feeds: list[tuple[int, Callable[[Any], object]]] = []
         for (position, _, role), given in zip(
             parameters, self._program.signature.arguments, strict=True

@@ -9,7 +9,6 @@ Each use sees its weight as a matrix, with a row for each sum or for each entry 
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
@@ -26,14 +25,11 @@ from terrazzo.passes.cse import cse
 from terrazzo.passes.inline import inline_all
 from terrazzo.support.precisions import Precision, check_precision
 from terrazzo.tensor import Tensor, dynamic_index
+from terrazzo.tiling.propagation import TILE
 
 Axes = Sequence[int]
-# For each constant or argument that is a weight, its narrow forms.
-Found = dict[ir.Value, list[Rounded]]
 
 _ELEMENTS = {"bf16": ir.bf16, "int8": ir.i8, "int4": ir.IntegerType(4)}
-# By the digest of a weight and its narrow type.
-_in_use: WeakValueDictionary[tuple[bytes, ir.Type], Rounded] = WeakValueDictionary()
 
 
 def narrow_weights(module: ir.Operation, *, weights: Precision = "int8") -> None:
@@ -41,8 +37,8 @@ def narrow_weights(module: ir.Operation, *, weights: Precision = "int8") -> None
     narrow(module, weights, {})
 
 
-def narrow(module: ir.Operation, weights: str, arrays: Mapping[int, Array]) -> Found:
-    """While the result is kept, other modules with the same weights need not round them again.
+def narrow(module: ir.Operation, weights: str, arrays: Mapping[int, Array]) -> set[ir.Value]:
+    """Gives the constants and arguments that it has found to be weights.
 
     The arguments of @main at the positions in `arrays` count as constants with those values, so
     that a wide weight need never be copied into the IR. They stay, though they may lose all uses.
@@ -52,6 +48,7 @@ def narrow(module: ir.Operation, weights: str, arrays: Mapping[int, Array]) -> F
     main = main_function(module)
     bound = {main.body.arguments[position]: array for position, array in arrays.items()}
     narrower = _Narrower(main.body, _ELEMENTS[weights], bound)
+    # Lookups come first, so that a product finds a tied table at the width of tables.
     for lookup in main.find(hlo.Gather):
         narrower.lookup(lookup)
     for convolution in main.find(hlo.Convolution):
@@ -82,13 +79,17 @@ class _Narrower:
 
     def __init__(self, body: ir.Block, element: ir.Type, bound: Mapping[ir.Value, Array]) -> None:
         self._body, self._element, self._bound = body, element, bound
-        self._tables: set[bytes] = set()
-        self.found: Found = {}
+        self._rounded: dict[bytes, Rounded | None] = {}  # By the digest of the weight.
+        self.found: set[ir.Value] = set()
 
     def lookup(self, op: hlo.Gather) -> None:
         shape, indexed = op.operand.shaped.shape, op.dimension_numbers.start_index_map
         whole = [axis for axis, size in enumerate(shape) if op.slice_sizes[axis] == size]
-        self._dequantize(op, 0, [axis for axis in whole if axis not in indexed])
+        columns = [axis for axis in whole if axis not in indexed]
+        # A table of a few large matrices would have too few rows for its padding.
+        self._dequantize(
+            op, 0, columns[-1:] if columns and shape[columns[-1]] >= GROUP else columns
+        )
 
     def convolution(self, op: hlo.Convolution) -> None:
         inputs, _, *window = op.dimension_numbers.kernel_order
@@ -124,7 +125,10 @@ class _Narrower:
             own, weights = range(len(order), len(outer)), range(len(outer), total.rank)
             rest = [*weights, *own] if is_swapped else [*own, *weights]
             total = total.transpose([*map(order.index, range(len(order))), *rest])
-            op.replace([total.to(op.result.shaped.element).reshape(op.result.shaped.shape).value])
+            result = total.to(op.result.shaped.element).reshape(op.result.shaped.shape).value
+        if TILE in op.attributes and result.op:
+            result.op.attributes[TILE] = op.attributes[TILE]
+        op.replace([result])
         return True
 
     def _dequantize(self, op: ir.Operation, position: int, columns: Axes) -> None:
@@ -147,17 +151,17 @@ class _Narrower:
         array = weight.arranged(batch, rows, columns)
         if not _is_worth_narrowing(array, self._element):
             return None
-        key, forms = digest(array), self.found.setdefault(weight.source, [])
-        if isinstance(op, hlo.Gather):
-            self._tables.add(key)
-        # An error in a table is in no sum that would average it out.
-        element = ir.i8 if key in self._tables and self._element is not ir.bf16 else self._element
-        if (narrow := _in_use.get((key, element)) or rounded(array, element)) is None:
-            op.warn(
-                f"keeps a weight of shape {[*array.shape]} wide, since {element} cannot hold it"
-            )
+        self.found.add(weight.source)
+        if (key := digest(array)) not in self._rounded:
+            # An error in a table is in no sum that would average it out.
+            is_table = isinstance(op, hlo.Gather) and self._element is not ir.bf16
+            element = ir.i8 if is_table else self._element
+            self._rounded[key] = rounded(array, element)
+            if not self._rounded[key]:
+                shape = list(array.shape)
+                op.warn(f"keeps a weight of shape {shape} wide, since {element} cannot hold it")
+        if not (narrow := self._rounded[key]):
             return None
-        forms.append(_in_use.setdefault((key, element), narrow))
         scales = self._constant(narrow.scales, weight.layer) if narrow.scales else None
         return Matrices(self._constant(narrow.values, weight.layer), scales, *array.shape[-2:])
 

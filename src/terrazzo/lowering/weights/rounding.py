@@ -1,8 +1,7 @@
 """Rounds a matrix of weights to a narrow type, with NumPy, a few rows at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +20,7 @@ LEAST_F16_SCALE = 2.0**-21
 PEAKS = (-8.0, -8.8, -8.4, -7.6, -7.2, -6.8)
 
 
-@dataclass(frozen=True, eq=False)
-class Rounded:
+class Rounded(NamedTuple):
     """Matrices whose rows are padded to whole panels, and for integers to whole groups."""
 
     values: ir.DenseElements  # [..., rows, columns] of bf16, or [..., rows, groups, GROUP].
