@@ -26,12 +26,13 @@ import terrazzo
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CONTEXT, LONGEST_REPLY = 2048, 512  # In tokens.
+REPETITION_PENALTY = 1.15  # Without one, so small a model soon talks in circles.
 
 Cache = list[tuple[Any, Any]]  # The keys and the values of each layer.
 
 
 def llama(config: Any, weights: dict[str, Any]) -> Any:
-    """The function from a text, its unread end and the cache to the next token and the cache."""
+    """The function from a text, its unread end and the cache to the next logits and the cache."""
     groups, depth = config.num_key_value_heads, config.head_dim
     frequencies = config.rope_parameters["rope_theta"] ** -(np.arange(0, depth, 2) / depth)
 
@@ -69,7 +70,7 @@ def llama(config: Any, weights: dict[str, Any]) -> Any:
             h = norm(x := x + h, f"{layer}.post_attention_layernorm")
             gate, up = (linear(h, f"{layer}.mlp.{part}_proj") for part in ("gate", "up"))
             x += linear(jax.nn.silu(gate) * up, f"{layer}.mlp.down_proj")
-        return linear(norm(x[-1], "norm"), "embed_tokens").argmax(), updated
+        return linear(norm(x[-1], "norm"), "embed_tokens"), updated
 
     return step
 
@@ -89,8 +90,10 @@ class Writer:
         known = sum(takewhile(bool, map(operator.eq, self.seen, text[:-1])))
         while len(text) <= CONTEXT:
             tokens = np.array(text, np.int32)
-            token, self.cache = self.step(tokens, tokens[known:], self.cache)
-            self.seen, known, text = text, len(text), [*text, int(token)]
+            logits, self.cache = self.step(tokens, tokens[known:], self.cache)
+            scores = np.array(logits)
+            scores[tokens] /= REPETITION_PENALTY ** np.sign(scores[tokens])
+            self.seen, known, text = text, len(text), [*text, int(scores.argmax())]
             yield text[-1]
 
 

@@ -20,12 +20,15 @@ def test_the_writer_picks_the_tokens_of_transformers(monkeypatch):
         num_attention_heads=4,
         num_key_value_heads=2,
         tie_word_embeddings=True,
+        eos_token_id=None,
         initializer_range=0.2,
     )
     model = transformers.LlamaForCausalLM(config)
     writer = chat.Writer(config, {name: x.numpy() for name, x in model.state_dict().items()})
     for text in [5, 6, 7], [5, 6, 9, 9, 3], [5, 6, 9, 9, 3], [4]:
         written = list(islice(writer.tokens_after(text), 5))
-        logits = model(torch.tensor([text + written])).logits[0, len(text) - 1 : -1]
-        assert written == logits.argmax(-1).tolist()
+        theirs = model.generate(
+            torch.tensor([text]), max_new_tokens=5, repetition_penalty=chat.REPETITION_PENALTY
+        )
+        assert text + written == theirs[0].tolist()
     assert len(list(writer.tokens_after([1] * 14))) == 3
