@@ -50,6 +50,13 @@ def tied(tokens, table):
     return jnp.take(wide, tokens.astype(int) % len(table), 0) % 5 @ wide.T
 
 
+def layers(x, stack):
+    def layer(x, weights):
+        return x @ (weights.astype(np.float32) * 0.5).T % 3, None
+
+    return lax.scan(layer, x, stack)[0]
+
+
 def bf16(*shape):
     return small_integers(*shape).astype(jnp.bfloat16)
 
@@ -82,6 +89,7 @@ CASES = {
         small_integers(64, 60),
         nibbles(48, 64),
     ),
+    "stack of layers": (layers, small_integers(3, 48), nibbles(5, 48, 48)),
     "tied table": (tied, any_bytes(6), nibbles(64, 40)),
 }
 
@@ -130,6 +138,11 @@ def test_nibbles_are_kept_once_and_never_stored_wide(name):
     assert weights.size // 2 <= constant_bytes(module) < weights.size * 0.7
     stages = tile.stages_in(module.find(tile.Kernel))
     assert all(stage.size != weights.size for stage in stages)
+
+
+def test_a_layer_of_a_stack_is_not_stored_wide():
+    stages = tile.stages_in(tiles_of("stack of layers").find(tile.Kernel))
+    assert max(stage.size for stage in stages) < 48 * 48
 
 
 def test_the_products_of_groups_are_not_stored():

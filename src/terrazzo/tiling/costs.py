@@ -1,6 +1,7 @@
 """What a stage costs, and which of its possible schedules are therefore worth a look."""
 
 import math
+from functools import lru_cache
 
 from terrazzo import ir
 from terrazzo.dialects import tile
@@ -29,6 +30,7 @@ def _is_thin(stage: tile.Stage, contraction: Contraction) -> bool:
     return isinstance(load, tile.Load) and access_strides(stage)[load][-1] == 1
 
 
+@lru_cache(maxsize=1024)
 def is_in_panels(index: Index, axis: int) -> bool:
     """Whether it is consecutive along an axis within each panel of that."""
     name = tile.dimension(axis)

@@ -11,7 +11,7 @@ from terrazzo.rewrite import RuleSet, m, rewrite_greedily
 from terrazzo.support.index import Index, Variable, flatten, unflatten
 from terrazzo.support.sizes import common_factor, divides, typical
 from terrazzo.tiling import tuning
-from terrazzo.tiling.costs import matmul_of, reads_panels
+from terrazzo.tiling.costs import PANEL, matmul_of, reads_panels
 from terrazzo.tiling.reshapes import Shape, derive_reshape_tile, reshaped_tile
 
 RULES = RuleSet()
@@ -71,7 +71,8 @@ def _replaced(
 @RULES.rule(m.op(tile.Stage))
 def split_dimension(root: tile.Stage) -> ir.Operation | None:
     """`d0 floordiv 64` and `d0 mod 64` become two dimensions."""
-    if not any(access.map.expression.divisions for access in root.accesses):
+    divisions = [each for access in root.accesses for each in access.map.expression.divisions]
+    if not divisions or (all(each.divisor == PANEL for each in divisions) and reads_panels(root)):
         return None
     indices = root.indices().values()
     for axis, extents in splits(indices, len(root.extents)):

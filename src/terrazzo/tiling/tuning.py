@@ -128,7 +128,7 @@ LEAST_PANEL_DEPTH = 16
 LONGEST_GROUP = 64
 # The rows and vectors of a block of such sums, with few registers and with many. Each vector of
 # columns keeps a group's words in registers.
-SCALED_BLOCKS = (4, 1), (6, 2)
+SCALED_BLOCKS = (6, 1), (6, 2)
 
 # --- Symbolic sizes ---
 

@@ -6,7 +6,7 @@ Doing that arithmetic again in each reader costs less than reading the weight fr
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 
-_VIEWS = hlo.BroadcastInDim, hlo.Reshape, hlo.Transpose, hlo.Slice
+_VIEWS = hlo.BroadcastInDim, hlo.Reshape, hlo.Transpose, hlo.Slice, hlo.DynamicSlice
 _CHEAP = (
     *(hlo.Convert, hlo.BitcastConvert, hlo.Add, hlo.Subtract, hlo.Multiply, hlo.Divide, hlo.Negate),
     *(hlo.And, hlo.Or, hlo.Xor, hlo.ShiftLeft, hlo.ShiftRightLogical, hlo.ShiftRightArithmetic),
@@ -50,7 +50,9 @@ def _widens_weight(end: ir.Value) -> bool:
         seen.add(value)
         if value.op is None or isinstance(value.op, hlo.Constant):
             weights.append(value)
-        elif isinstance(value.op, _CHEAP + _VIEWS):
+        elif isinstance(value.op, _VIEWS):
+            pending.append(value.op.operand)
+        elif isinstance(value.op, _CHEAP):
             pending += value.op.operands
         else:
             return False

@@ -68,12 +68,15 @@ def register_block(
     most_rows = (
         tuning.MOST_CLAMPED_ROWS if was_symbolic(stage, contraction.row) else tuning.MOST_ROWS
     )
-    return _best_block(height, width, lanes, target.registers, most_rows)
+    # Without an instruction for them, a word's even and odd bytes each take a register.
+    dot = stage.body.terminator.operands[0].op
+    parts = 2 if isinstance(dot, tile.Dot) and dot.kind == "u8s8" and "s8b8" in target.dots else 1
+    return _best_block(height, width, lanes, target.registers, most_rows, parts)
 
 
 @lru_cache(maxsize=1024)
 def _best_block(
-    height: int, width: int, lanes: int, registers: int, most_rows: int
+    height: int, width: int, lanes: int, registers: int, most_rows: int, parts: int
 ) -> RegisterBlock:
     def cost(shape: tuple[int, int]) -> float:
         rows, vectors = shape
@@ -84,6 +87,6 @@ def _best_block(
         range(1, min(height, most_rows) + 1),
         range(1, min(width // lanes, tuning.MOST_VECTORS) + 1),
     )
-    fitting = [(r, v) for r, v in shapes if (r + 1) * v + 2 <= registers] or [(1, 1)]
+    fitting = [(r, v) for r, v in shapes if (r + parts) * v + 2 * parts <= registers] or [(1, 1)]
     rows, vectors = min(fitting, key=cost)
     return RegisterBlock(rows, vectors, lanes)

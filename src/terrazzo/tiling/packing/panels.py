@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
-from terrazzo.dialects.tile.structure import access_strides, ops_behind
+from terrazzo.dialects.tile.structure import ops_behind
 from terrazzo.support.index import Index
 from terrazzo.support.sizes import Symbolic, typical
 from terrazzo.tiling import tuning
@@ -74,11 +74,16 @@ def byte_range(tensor: ir.Value, is_signed: bool) -> tuple[int, int]:
 
 def layout_for(load: tile.Load, stage: tile.Stage, in_word: int = 1) -> Layout | None:
     """If the load reads a constant, with the stage's last axis as its columns."""
-    last, size = len(stage.shape) - 1, load.source.shaped.size
-    inner, columns = access_strides(stage)[load][last], stage.shape[last]
-    if elements_of(load.source) is None or load.mask or load.symbols or not inner:
+    if elements_of(load.source) is None or load.mask or load.symbols:
         return None
-    if Symbolic in (type(inner), type(columns)) or inner < 0 or load.result.type is ir.i1:
+    last, size = len(stage.shape) - 1, load.source.shaped.size
+    inner, columns = load.map.expression.stride(tile.dimension(last)), stage.shape[last]
+    if (
+        not inner
+        or Symbolic in (type(inner), type(columns))
+        or inner < 0
+        or load.result.type is ir.i1
+    ):
         return None
     if columns % PANEL or size % (inner * columns) or size // columns % in_word:
         return None
