@@ -1,5 +1,6 @@
 import operator
 import random
+from functools import reduce
 
 import numpy as np
 import pytest
@@ -89,6 +90,30 @@ def test_agrees_with_integers(seed):
 def test_bad_text(text):
     with pytest.raises(terrazzo.Error):
         sizes.parse_size(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        reduce(lambda inner, _: f"floordiv({inner} * (a + b), 3)", range(40), "n"),
+        reduce(lambda inner, i: f"u{i}{{0..{inner} * (a + b)}}", range(40), "n"),
+        " * ".join("a" * 50_000),
+        " + ".join(f"a{i}" for i in range(5000)),
+        " * ".join(["9" * 40] * 200),
+    ],
+    ids=["quotients", "ranges", "factors", "terms", "digits"],
+)
+def test_a_formula_that_explodes_is_refused(text):
+    with pytest.raises(terrazzo.Error, match="which is the limit"):
+        sizes.parse_size(text)
+
+
+def test_endless_searches_give_up_and_stay_right():
+    values = {f"{name}{i}": i + 1 for name in "ab" for i in range(12)} | {"z": 10**9}
+    maxima = " + ".join(f"max(a{i}, b{i})" for i in range(12))
+    assert evaluate(sizes.parse_size(f"max(0, {maxima} - floordiv(z, 100000))"), values) == 0
+    quotient = f"floordiv({' * '.join(['a1'] * 30)}, a1 + a2 + a3 + b0 + b1 + b2)"
+    assert evaluate(sizes.parse_size(quotient), values) == 2**30 // 15
 
 
 def test_a_requirement_shows_its_values():

@@ -25,9 +25,11 @@ from terrazzo.support.sizes import (
     Requirement,
     Size,
     Symbol,
+    TooLong,
     at_most,
     bounds_without,
     greatest,
+    indicator,
     is_below,
     least,
     most,
@@ -164,8 +166,7 @@ class Numbers:
             is_integer = op.result.shaped.element is not ir.i1
             if is_integer and (rounded := self._rounded_down(*formulas)) is not None:
                 return Number(rounded, needs)
-        formula = _formula(op, formulas)
-        if formula is None or (not isinstance(formula, int) and _is_long(formula)):
+        if (formula := _short_formula(op, formulas)) is None:
             return self._data(op.results[0])
         if isinstance(op, hlo.Divide | hlo.Remainder) and not _is_plain_divisor(formulas[1]):
             needs += _unless_sure(op, formulas[1] - 1, "needs a positive divisor", formulas[1])
@@ -181,7 +182,7 @@ class Numbers:
             if (corrected, truncated) == (truncated - 1, _quotient(a, b)):
                 signs_differ, rounded = _differs(_sign(a), _sign(b)), a // b
             elif (corrected, truncated) == (rest + b, rest):
-                signs_differ, rounded = _differs(_bit(-rest - 1), 0), a % b
+                signs_differ, rounded = _differs(indicator(-rest - 1), 0), a % b
             else:
                 continue
             if margin == _settled(least(_settled(signs_differ), _settled(_differs(rest, 0)))):
@@ -207,8 +208,12 @@ def _is_small(value: ir.Value) -> bool:
     return type.is_static and 0 < type.size <= _MOST_ELEMENTS
 
 
-def _is_long(formula: Size) -> bool:
-    return len(str(formula)) > _LONGEST_FORMULA
+def _short_formula(op: ir.Operation, formulas: list[Size]) -> Size | None:
+    try:
+        formula = _formula(op, formulas)
+    except TooLong:
+        return None
+    return formula if len(str(formula)) <= _LONGEST_FORMULA else None
 
 
 def _slices(array: Array, axes: tuple[int, ...]) -> Iterable[Array]:
@@ -279,11 +284,6 @@ def _settled(margin: Size) -> Size:
     return 0 if at_most(0, margin) else -1 if is_below(margin, 0) else margin
 
 
-def _bit(margin: Size) -> Size:
-    """1 for true, and 0 for false."""
-    return least(greatest(margin + 1, 0), 1)
-
-
 def _differs(a: Size, b: Size) -> Size:
     return greatest(a - b, b - a) - 1
 
@@ -315,7 +315,7 @@ def _select(margin: Size, a: Size, b: Size) -> Size:
         return greatest(a, b)
     if b - a in (margin, margin + 1):
         return least(a, b)
-    return b + _bit(margin) * (a - b)
+    return b + indicator(margin) * (a - b)
 
 
 _ARITHMETIC: dict[type[ir.Operation], Callable[..., Size]] = {
@@ -338,7 +338,7 @@ _LOGIC: dict[type[ir.Operation], Callable[..., Size]] = {
     hlo.Not: lambda a: -a - 1,
     hlo.Or: greatest,
     hlo.Select: lambda margin, a, b: greatest(least(margin, a), least(-margin - 1, b)),
-    hlo.Xor: lambda a, b: _differs(_bit(a), _bit(b)),
+    hlo.Xor: lambda a, b: _differs(indicator(a), indicator(b)),
 }
 _COMPARISONS: dict[str, Callable[[Size, Size], Size]] = {
     "EQ": lambda a, b: least(a - b, b - a),
@@ -360,7 +360,7 @@ def _formula(op: ir.Operation, formulas: list[Size]) -> Size | None:
     if not isinstance(op, hlo.Compare | hlo.Convert):
         meaning = (_LOGIC if takes_booleans else _ARITHMETIC).get(type(op))
         return meaning(*formulas) if meaning else None
-    numbers = [*map(_bit, formulas)] if takes_booleans else formulas
+    numbers = [*map(indicator, formulas)] if takes_booleans else formulas
     if isinstance(op, hlo.Compare):
         return _COMPARISONS[op.comparison_direction](*numbers)
     return _differs(numbers[0], 0) if op.result.shaped.element is ir.i1 else numbers[0]

@@ -10,6 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, SupportsIndex, TypeAlias
 
 from terrazzo.support.diagnostics import Error
@@ -18,9 +19,11 @@ from terrazzo.support.diagnostics import Error
 MOST_SIZE = 2**31 - 1
 # What the scheduler takes a symbol to be, where its range allows: whole blocks, and many tiles.
 TYPICAL = 1024
-MOST_TERMS = 4096
-# How many atoms one proof may replace with their bounds.
-_PROOF_DEPTH = 12
+# A formula is written out in full, so each level of a short text could double its length.
+MOST_TERMS, MOST_DEGREE, MOST_BITS, MOST_CHARACTERS = 4096, 128, 4096, 1 << 17
+_DIVISION_STEPS = 128
+# How many atoms one proof may replace with their bounds, and how many goals its search may try.
+_PROOF_DEPTH, _PROOF_STEPS = 12, 512
 _remembered = lru_cache(maxsize=1 << 14)
 
 
@@ -32,6 +35,15 @@ class Undecided(Error):
     def about(self, size: Size) -> Undecided:
         self.size = size
         return self
+
+
+class TooLong(Error):
+    """A formula has passed a limit."""
+
+
+def check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise TooLong(f"this size has more than {limit:,} {what}, which is the limit")
 
 
 class Symbol(NamedTuple):
@@ -197,8 +209,18 @@ def _polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
     kept = [term for term in totals.items() if term[1]]
     if not any(monomial for monomial, _ in kept):
         return totals.get((), 0)
-    kept.sort(key=lambda term: (-len(term[0]), [*map(_text, term[0])]))
+    texts = {monomial: [*map(_text, monomial)] for monomial, _ in kept}
+    kept.sort(key=lambda term: (-len(term[0]), texts[term[0]]))
+    check_limit(len(kept), MOST_TERMS, "terms")
+    check_limit(len(kept[0][0]), MOST_DEGREE, "factors in a term")
+    check_limit(max(factor.bit_length() for _, factor in kept), MOST_BITS, "bits in a number")
+    check_limit(sum(map(len, chain(*texts.values()))), MOST_CHARACTERS, "characters")
     return Symbolic(tuple(kept))
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    """As `sum`, but in linear time."""
+    return _polynomial(term for size in sizes for term in _terms(size))
 
 
 @_remembered
@@ -208,8 +230,7 @@ def _sum(left: Size, right: Size, sign: int) -> Size:
 
 @_remembered
 def _product(left: Size, right: Size) -> Size:
-    if len(_terms(left)) * len(_terms(right)) > MOST_TERMS:
-        raise Error(f"this size has more than {MOST_TERMS} terms, which is the limit")
+    check_limit(len(_terms(left)) * len(_terms(right)), MOST_TERMS, "terms")
     pairs = ((a, b) for a in _terms(left) for b in _terms(right))
     return _polynomial((tuple(sorted(a[0] + b[0], key=_text)), a[1] * b[1]) for a, b in pairs)
 
@@ -232,14 +253,22 @@ def split(size: Size, unit: Size) -> tuple[Size, Size]:
 
 @_remembered
 def _long_division(size: Size, unit: Size) -> tuple[Size, Size]:
-    leading, step = _terms(unit)[0]
-    for monomial, factor in _terms(size):
-        if (part := _without(monomial, leading)) is None:
-            continue
-        if (count := factor // step) and (factor % step == 0 or not monomial):
-            taken = _polynomial([(part, count)])
-            whole, rest = split(size - taken * unit, unit)
-            return whole + taken, rest
+    """One that needs too many steps leaves the size whole."""
+    (leading, step), *others = _terms(unit)
+    whole: Size = 0
+    rest = size
+    for _ in range(_DIVISION_STEPS):
+        parts = (
+            (part, factor // step)
+            for monomial, factor in _terms(rest)
+            if (part := _without(monomial, leading)) is not None
+            and factor // step
+            and (factor % step == 0 or not monomial)
+        )
+        # The other terms of a unit change what is left, so it takes one part at a time.
+        if not (taken := _polynomial(islice(parts, 1 if others else None))):
+            return whole, rest
+        whole, rest = whole + taken, rest - taken * unit
     return 0, size
 
 
@@ -480,14 +509,14 @@ def at_most(left: Size, right: Size) -> bool:
     """Whether `left <= right` is sure."""
     if isinstance(left, int) and isinstance(right, int):
         return left <= right
-    return _is_natural(right - left, _PROOF_DEPTH)
+    return _is_natural(right - left)
 
 
 def is_below(left: Size, right: Size) -> bool:
     """Whether `left < right` is sure."""
     if isinstance(left, int) and isinstance(right, int):
         return left < right
-    return _is_natural(right - left - 1, _PROOF_DEPTH)
+    return _is_natural(right - left - 1)
 
 
 def _decided(left: Size, right: Size) -> bool:
@@ -498,22 +527,39 @@ def _decided(left: Size, right: Size) -> bool:
 
 
 @_remembered
-def _is_natural(size: Size, depth: int) -> bool:
-    """Looks for a proof that it is never negative, by moving one atom after another to a bound."""
-    if not isinstance(size, Symbolic):
-        return size >= 0
-    if bounds(size)[0] >= 0:
-        return True
-    if not depth or min(_samples(size)) < 0:
+def _is_natural(size: Size) -> bool:
+    try:
+        return _Search().proves(size, _PROOF_DEPTH)
+    except TooLong:
         return False
-    # An atom goes before those that it is made of, and which it may cancel.
-    for atom in sorted(_atoms(size), key=lambda atom: (-len(_text(atom)), _text(atom))):
-        slope, rest = split(size, of_atom(atom))
-        for sign in 1, -1:
-            if _is_natural(sign * slope, depth - 1):
-                goals = _goals(atom, slope, rest, rises=sign > 0)
-                return any(all(_is_natural(goal, depth - 1) for goal in each) for each in goals)
-    return False
+
+
+class _Search:
+    """For a proof that a size is never negative. It moves one atom after another to a bound."""
+
+    def __init__(self) -> None:
+        self._tried: dict[tuple[Size, int], bool] = {}
+
+    def proves(self, size: Size, depth: int) -> bool:
+        if not isinstance(size, Symbolic):
+            return size >= 0
+        if bounds(size)[0] >= 0:
+            return True
+        if (size, depth) not in self._tried:
+            if not depth or len(self._tried) >= _PROOF_STEPS:
+                return False
+            self._tried[size, depth] = min(_samples(size)) >= 0 and self._step(size, depth - 1)
+        return self._tried[size, depth]
+
+    def _step(self, size: Symbolic, depth: int) -> bool:
+        # An atom goes before those that it is made of, and which it may cancel.
+        for atom in sorted(_atoms(size), key=lambda atom: (-len(_text(atom)), _text(atom))):
+            slope, rest = split(size, of_atom(atom))
+            for sign in 1, -1:
+                if self.proves(sign * slope, depth):
+                    goals = _goals(atom, slope, rest, rises=sign > 0)
+                    return any(all(self.proves(goal, depth) for goal in each) for each in goals)
+        return False
 
 
 def _goals(atom: Atom, slope: Size, rest: Size, rises: bool) -> Iterator[list[Size]]:

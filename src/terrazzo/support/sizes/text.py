@@ -11,16 +11,19 @@ from functools import partial
 from terrazzo.support.diagnostics import Error
 from terrazzo.support.limits import check_nesting
 from terrazzo.support.sizes.algebra import (
+    MOST_BITS,
     MOST_SIZE,
     Atom,
     Size,
     Symbol,
     at_most,
+    check_limit,
     formula_text,
     greatest,
     least,
     most,
     symbol,
+    total,
     unsimplified,
 )
 
@@ -73,15 +76,17 @@ class _Reader:
 
     def sum(self, depth: int) -> Size:
         check_nesting(depth)
-        total = self._product(depth) * -1 if self._accept("-") else self._product(depth)
+        terms = [-self._product(depth) if self._accept("-") else self._product(depth)]
         while sign := self._accept("+") or -self._accept("-"):
-            total += sign * self._product(depth)
-        return total
+            terms.append(sign * self._product(depth))
+        return total(terms)
 
     def _product(self, depth: int) -> Size:
         product = self._factor(depth)
         while self._accept("*"):
             product *= self._factor(depth)
+            if isinstance(product, int):
+                check_limit(product.bit_length(), MOST_BITS, "bits in a number")
         return product
 
     def _factor(self, depth: int) -> Size:
