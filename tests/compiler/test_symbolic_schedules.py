@@ -1,7 +1,7 @@
 """Each schedule at symbolic sizes: one program, at sizes on both sides of its blocks and tiles."""
 
 import re
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import pytest
 from compiler.engines import load, lowered, small_integers, target_of
 from compiler.test_schedules import add_rows, attend, convolve, planar, statistics
 
+import terrazzo
 from terrazzo.dialects import tile
 
 # Each symbol's values, call by call.
@@ -169,6 +170,28 @@ def test_a_product_has_variants_for_few_rows():
 def test_softmax_stays_one_kernel():
     text = exported(jax.nn.softmax, ["m, n"])
     assert len(lowered(text, "tile", target_of("cpu")).find(tile.Launch)) == 1
+
+
+TAILS = {
+    "sum": lambda x: x[2000:].sum(),
+    "sum of a few": lambda x: x[::128].sum() * 128,
+    "product": lambda x: (rows := jnp.stack([x[2000:]] * 2)) @ rows.T * 10,
+    "attention": lambda x: jax.nn.softmax(jnp.ones((2, 1)) @ (k := x[2000:, None]).T) @ k * x.size,
+}
+
+
+@pytest.mark.parametrize("name", TAILS)
+def test_a_sum_that_is_short_at_typical_sizes_may_be_long(device, name):
+    x = np.full(1 << 22, 0.1, np.float32)
+    [total] = terrazzo.compile(exported(TAILS[name], ["n"]), device=device)(x)
+    np.testing.assert_allclose(np.asarray(total), x.size / 10, rtol=7e-4)
+
+
+def test_a_computation_on_sizes_may_outgrow_a_formula():
+    def digest(x):
+        return reduce(lambda n, _: n * n + 1, range(9), jnp.int32(sum(x.shape)))
+
+    check(load("cpu", exported(digest, ["m, n"])), digest, calls(["m, n"], ROWS))
 
 
 def test_a_long_row_is_summed_in_short_chains():

@@ -48,9 +48,6 @@ def _longest_part(stage: tile.Reduce, family: Family) -> Size | None:
     if not isinstance(depth, Symbolic):
         longest = min(longest, shared if 4 * shared <= depth else depth)
         return longest if longest < depth else None
-    # What is left of a split has few parts as a rule, and then is not split again.
-    if typical(depth) <= tuning.SHORT_REDUCTION:
-        return None
     if wanted_parts > 1 and not matmul_of(stage) and most(depth) >= 4 * shortest:
         return least(shared, longest)
     return None if most(depth) <= longest or family.sums_in_blocks(stage, schedule) else longest
@@ -95,6 +92,8 @@ def _split_symbolic(stage: tile.Reduce) -> None:
             if (combining := _split(stage)) is None:
                 return
         stage.replace(combining.outputs)
+        if typical(math.prod(combining.over)) <= tuning.SHORT_REDUCTION:
+            return  # There are few parts as a rule.
         stage = combining
 
 
