@@ -57,6 +57,13 @@ def layers(x, stack):
     return lax.scan(layer, x, stack)[0]
 
 
+def grouped_layers(x, stack):
+    def layer(x, weights):
+        return (in_groups(x, weights) % 7).astype(np.int8).reshape(x.shape), None
+
+    return lax.scan(layer, x, stack)[0]
+
+
 def bf16(*shape):
     return small_integers(*shape).astype(jnp.bfloat16)
 
@@ -90,6 +97,7 @@ CASES = {
         nibbles(48, 64),
     ),
     "stack of layers": (layers, small_integers(3, 48), nibbles(5, 48, 48)),
+    "stack of groups": (grouped_layers, nibbles(5, 2, 32), nibbles(3, 64, 2, 32)),
     "tied table": (tied, any_bytes(6), nibbles(64, 40)),
 }
 
@@ -151,7 +159,9 @@ def test_the_products_of_groups_are_not_stored():
     assert max(stage.size for stage in stages) < len(x) * weights.size // 32
 
 
-@pytest.mark.parametrize("name", ["signed", "odd depth", "convolution", "groups", "one row"])
+@pytest.mark.parametrize(
+    "name", ["signed", "odd depth", "convolution", "groups", "one row", "stack of groups"]
+)
 def test_bytes_reach_the_dot_product(name):
     if not target_of("narrow-cpu").dots:
         pytest.skip("this processor has no dot product")

@@ -55,7 +55,7 @@ def load_strides(stage: tile.Stage) -> LoadStrides:
     rows = {op: row for op, row in access_strides(stage).items() if isinstance(op, tile.Load)}
     last = len(stage.shape) - 1
     for load, row in rows.items() if stage.over and stage.shape else ():
-        if row[last] is None and not load.symbols and is_in_panels(load.map.expression, last):
+        if row[last] is None and is_in_panels(load.map.expression, last):
             row[last] = 1
     return list(rows.values())
 

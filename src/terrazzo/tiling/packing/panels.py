@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
-from terrazzo.dialects.tile.structure import ops_behind
+from terrazzo.dialects.tile.structure import dependences, ops_behind
 from terrazzo.support.index import Index
 from terrazzo.support.sizes import Symbolic, typical
 from terrazzo.tiling import tuning
@@ -64,6 +64,12 @@ def constant_behind(value: ir.Value) -> bool:
     return any(isinstance(op, tile.Load) and elements_of(op.source) for op in ops_behind([value]))
 
 
+def is_regular(load: tile.Load, stage: tile.Stage) -> bool:
+    """Whether it has no mask, and its symbols are the same at all points, as a scan's layer is."""
+    varying = dependences(stage) if load.symbols else {}
+    return not load.mask and not any(varying[symbol] for symbol in load.symbols)
+
+
 def byte_range(tensor: ir.Value, is_signed: bool) -> tuple[int, int]:
     """The least and the greatest of a constant's bytes, or else of any."""
     if (constant := elements_of(tensor)) is None:
@@ -74,7 +80,7 @@ def byte_range(tensor: ir.Value, is_signed: bool) -> tuple[int, int]:
 
 def layout_for(load: tile.Load, stage: tile.Stage, in_word: int = 1) -> Layout | None:
     """If the load reads a constant, with the stage's last axis as its columns."""
-    if elements_of(load.source) is None or load.mask or load.symbols:
+    if elements_of(load.source) is None or not is_regular(load, stage):
         return None
     last, size = len(stage.shape) - 1, load.source.shaped.size
     inner, columns = load.map.expression.stride(tile.dimension(last)), stage.shape[last]

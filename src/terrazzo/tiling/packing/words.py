@@ -11,7 +11,7 @@ from typing import NamedTuple
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
 from terrazzo.dialects.tile.structure import access_strides, factors_of
-from terrazzo.support.index import Index, flatten
+from terrazzo.support.index import Index, flatten, variable
 from terrazzo.support.numbers import ceil_div
 from terrazzo.support.sizes import divides, typical
 from terrazzo.tiling.inlining import Inliner
@@ -23,6 +23,7 @@ from terrazzo.tiling.packing.panels import (
     byte_range,
     elements_of,
     in_nibbles,
+    is_regular,
     layout_for,
 )
 
@@ -55,7 +56,7 @@ def multiply_words(
     stage: tile.Reduce, kinds: Collection[str], constants: Constants, builder: Builder
 ) -> tile.Reduce | None:
     """The stage that has taken the sum over, if the target's kinds of dot product suit it."""
-    factors = [_narrow(value) for value in factors_of(stage) or ()]
+    factors = [_narrow(value, stage) for value in factors_of(stage) or ()]
     if not kinds or not factors or factors[0] is None or factors[1] is None:
         return None
     last = len(stage.shape) - 1
@@ -69,10 +70,10 @@ def multiply_words(
     return words.build() if words.choose(kinds) else None
 
 
-def _narrow(factor: ir.Value) -> _Factor | None:
+def _narrow(factor: ir.Value, stage: tile.Stage) -> _Factor | None:
     """The load behind a factor that is only widened."""
     load = factor.op.operands[0].op if factor.op and len(factor.op.operands) == 1 else None
-    if not isinstance(load, tile.Load) or load.mask or load.symbols:
+    if not isinstance(load, tile.Load) or not is_regular(load, stage):
         return None
     if isinstance(factor.op, arith.ExtF):
         return _Factor(load, True) if (load.result.type, factor.type) == (ir.bf16, ir.f32) else None
@@ -169,7 +170,7 @@ class _Words:
 
         def excess(code: Inliner, point: list[Index]) -> ir.Value:
             widen = arith.ExtSI if self._left.is_signed else arith.ExtUI
-            number = widen(code.read(load.source, load.index_at(point)), ir.i32).result
+            number = widen(code.read(load.source, _offset(load, point, code)), ir.i32).result
             return arith.MulI(number, arith.constant(-self._bias, ir.i32)).result
 
         # In the order of the left factor, so that it can join the kernel which makes that.
@@ -207,17 +208,19 @@ class _Words:
     def _from_panels(
         self, panels: ir.Value, layout: Layout, code: Inliner, point: Sequence[Index]
     ) -> ir.Value:
-        place, number = layout.place(self._offsets(self._right, point)[0])
+        place, number = layout.place(self._offsets(self._right, point, code)[0])
         word = code.read(panels, place)
         if layout.bits != 4:
             return word
         shifted = arith.ShRUI(word, tile.IndexValue.of(layout.shift(number), ir.i32).result)
         return arith.AndI(shifted.result, arith.constant(NIBBLES, ir.i32)).result
 
-    def _offsets(self, factor: _Factor, point: Sequence[Index]) -> list[Index]:
+    def _offsets(
+        self, factor: _Factor, point: Sequence[Index], code: Inliner | None = None
+    ) -> list[Index]:
         """Of the numbers in the word at a point."""
         steps = (point[-1] * self._count + number for number in range(self._count))
-        return [factor.load.index_at([*point[:-1], step]) for step in steps]
+        return [_offset(factor.load, [*point[:-1], step], code) for step in steps]
 
     def _view(self, factor: _Factor) -> Read | None:
         """The factor's tensor as words, if the numbers of each word lie together and aligned."""
@@ -239,14 +242,14 @@ class _Words:
                 return _joined([code.read(source, at[0] * count + n) for n in range(count)])
 
             words = self._builder.once(map_of([source.shaped.size // count], word))
-        return lambda code, point: code.read(words, self._offsets(factor, point)[0] // count)
+        return lambda code, point: code.read(words, self._offsets(factor, point, code)[0] // count)
 
     def _gathered(
         self, factor: _Factor, code: Inliner, point: Sequence[Index], bias: int = 0
     ) -> ir.Value:
         """The word at a point, with zeros past the end of the sum."""
         numbers, depth = [], self._stage.over[-1]
-        for number, offset in enumerate(self._offsets(factor, point)):
+        for number, offset in enumerate(self._offsets(factor, point, code)):
             step = point[-1] * self._count + number
             inside = None if step.is_within(depth) else tile.Within.of(step, depth).result
             value = code.read(factor.load.source, offset, inside)
@@ -255,6 +258,12 @@ class _Words:
             zero = arith.constant(0, value.type) if inside else None
             numbers.append(arith.Select(inside, value, zero).result if inside and zero else value)
         return _joined(numbers)
+
+
+def _offset(load: tile.Load, point: Sequence[Index], code: Inliner | None) -> Index:
+    """With `code`, for another stage, which then computes the load's symbols for itself."""
+    symbols = code.run(load.symbols, point) if code else load.symbols
+    return load.map.at(point, [*map(variable, symbols)])
 
 
 def _joined(numbers: list[ir.Value]) -> ir.Value:
