@@ -43,6 +43,6 @@ def compile(
         module = exported.module_of_program(module)
     else:
         return driver.compile(module, device, weights=weights)  # type: ignore[arg-type]
-    program = driver.compile(module, device, weights=weights)  # type: ignore[arg-type]
+    program = driver.compile(module, device, weights=weights)
     del module
     return driver.without_copies(program)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from functools import lru_cache
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -81,7 +81,7 @@ class _Donated:
 class Array:
     """An immutable row-major array on a device. `np.asarray` and DLPack give its values."""
 
-    _buffer: Any = _Donated()
+    _buffer = cast(Buffer, _Donated())
 
     def __init__(self, device: Home, layout: Layout, buffer: Buffer) -> None:
         self._device = device

@@ -36,7 +36,7 @@ class Weights:
 
     def _find(self, digest: bytes) -> Buffer | None:
         reference = self._held.get(digest)
-        return reference and reference()
+        return reference() if reference else None
 
     def _forget(self, digest: bytes) -> None:
         if self._find(digest) is None:  # Or else another thread has stored it again.

@@ -29,10 +29,11 @@ def insert_copies(module: ir.Operation) -> None:
         return kernels.launch([copy], copy.shape, _REASON)
 
     for op in list(module.regions[0].block):
-        for block in op.region.blocks if isinstance(op, func.Func) else ():
-            donated = donated_of(op, op.function_type) if block is op.body else ()
-            donors = [block.arguments[n] for n in donated if block.arguments[n].shaped.size]
-            set_in_place(op, _Copier(block, donors, launch, tables).run_function(donors))
+        if isinstance(op, func.Func):
+            for block in op.region.blocks:
+                donated = donated_of(op, op.function_type) if block is op.body else ()
+                donors = [block.arguments[n] for n in donated if block.arguments[n].shaped.size]
+                set_in_place(op, _Copier(block, donors, launch, tables).run_function(donors))
         if isinstance(op, tile.Kernel) and op.has_loops:
             _Copier(op.body, op.body.arguments, partial(_on_grid, op.grid), tables).run()
 

@@ -64,7 +64,8 @@ def _constants(translation: Translation) -> str:
     host = translation.host
     if not host.weights:
         return _global("@constants", host.constants)
-    named = {f"@constants.{n}": data for n, data in enumerate([host.constants, *host.weights])}
+    blobs = memoryview(host.constants), *host.weights
+    named = {f"@constants.{n}": data for n, data in enumerate(blobs)}
     table = ", ".join(f"ptr {name}" for name in named)
     parts = [_global(name, data) for name, data in named.items()]
     return "".join([*parts, f"@constants = private constant [{len(named)} x ptr] [{table}]\n"])
