@@ -18,6 +18,7 @@ STEPS = {
     "rows": lambda x, i: x.at[i + jnp.arange(3), 5].multiply(2.0),
     "static": lambda x, i: x.at[2:4].set(i),
     "reshaped": lambda x, i: x.reshape(-1).at[i].set(7.0).reshape(x.shape),
+    "where": lambda x, i: jnp.where(i > 4, x.at[i].set(1.0), x),
     "loop": lambda x, i: jax.lax.fori_loop(0, i, lambda n, x: x.at[n].add(x[n + 1]), x),
     "scan": lambda x, i: jax.lax.scan(lambda x, n: (x.at[n].set(i), ()), x, jnp.arange(4))[0],
     "cond": lambda x, i: jax.lax.cond(i > 0, lambda x: x.at[i].set(0.0), lambda x: x, x),

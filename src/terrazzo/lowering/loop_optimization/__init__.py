@@ -9,6 +9,7 @@ from terrazzo.dialects import func, scf, sizes
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.entry import check_types
 from terrazzo.lowering.loop_optimization.branches import select_sliced_results
+from terrazzo.lowering.loop_optimization.control import Loop
 from terrazzo.lowering.loop_optimization.hoisting import hoist_invariants, hoist_stages
 from terrazzo.lowering.loop_optimization.in_place import peel_for_zeros, update_in_place
 from terrazzo.lowering.loop_optimization.liveness import drop_dead_values, forward_equal_choices
@@ -32,10 +33,10 @@ __all__ = ["optimize_loop_stages", "optimize_loops"]
 def optimize_loops(module: ir.Operation) -> None:
     """Hoists invariant work out of each `while`, and turns sparse changes of its state to updates.
 
-    It needs calls inlined, and ops decomposed.
+    Donated arguments are such state too. It needs calls inlined, and ops decomposed.
     """
     for function in ir.analysis.children(module):
-        if isinstance(function, func.Func) and function.find(hlo.While):
+        if isinstance(function, func.Func) and _loops_of(function):
             check_types(function)
             while forward_equal_choices(function):
                 canonicalize(function)
@@ -49,18 +50,29 @@ def optimize_loops(module: ir.Operation) -> None:
             cse(function)
 
 
+def _loops_of(function: func.Func) -> list[Loop]:
+    """Outer ones first."""
+    return [*[function] * _is_step(function), *function.find(hlo.While)]
+
+
+def _is_step(function: func.Func) -> bool:
+    """Whether it updates donated state. Nothing may move above the measure of its size."""
+    return bool(offered_of(function)) and not function.find(sizes.Measure)
+
+
 def _make_changes_sparse(function: func.Func) -> None:
     """Inner loops go first, since an outer one needs to see what they have become."""
-    for loop in reversed(function.find(hlo.While)):
-        narrow_widened_scatters(loop)
+    for loop in reversed(_loops_of(function)):
+        if isinstance(loop, hlo.While):
+            narrow_widened_scatters(loop)
         flatten_nested_updates(loop)
     if peel_for_zeros(function):
         canonicalize(function)
-    for loop in reversed(function.find(hlo.While)):
+    for loop in reversed(_loops_of(function)):
         update_in_place(loop)
         select_sliced_results(loop)
     drop_dead_values(function)
-    for loop in function.find(hlo.While):
+    for loop in _loops_of(function):
         mask_sliced_updates(loop)
 
 
@@ -75,7 +87,6 @@ def optimize_loop_stages(module: ir.Operation) -> None:
         if narrow_stages(loop) | read_before_updates(blocks_of(loop)):
             simplify_spaces(loop)
         hoist_stages(loop)
-    for function in filter(offered_of, functions):
-        # Nothing may move above the measure of its size.
-        if not function.find(sizes.Measure) and read_before_updates(blocks_of(function)):
+    for function in filter(_is_step, functions):
+        if read_before_updates(blocks_of(function)):
             simplify_spaces(function)

@@ -4,7 +4,13 @@ from collections.abc import Collection
 
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.loop_optimization.control import CONTROL, inputs_of, tensor_ops, yielded
+from terrazzo.lowering.loop_optimization.control import (
+    CONTROL,
+    Loop,
+    inputs_of,
+    tensor_ops,
+    yielded,
+)
 from terrazzo.lowering.loop_optimization.reads import is_large, is_local, sliced_values
 from terrazzo.tensor import Tensor
 
@@ -36,7 +42,7 @@ def to_select(branch: hlo.If, result: ir.Value) -> ir.Value:
     return chosen
 
 
-def select_sliced_results(loop: hlo.While) -> None:
+def select_sliced_results(loop: Loop) -> None:
     """A branch would have to store all of such a result, if only by copying it."""
     for value in sliced_values(tensor_ops(loop)):
         if isinstance(value.op, hlo.If) and value.users and can_select(value):

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 
 from terrazzo import ir
+from terrazzo.dialects import func
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.ir.building import InsertionPoint
 from terrazzo.support.sizes import at_most
 from terrazzo.tiling.trip_counts import trip_count
 
 CONTROL = hlo.While, hlo.If
+# A function with donated arguments is the body of a loop that its caller runs.
+Loop = hlo.While | func.Func
 
 
 def tensor_ops(holder: ir.Operation) -> list[ir.Operation]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.loop_optimization.control import peel, tensor_ops, yielded
+from terrazzo.lowering.loop_optimization.control import Loop, peel, tensor_ops, yielded
 from terrazzo.lowering.loop_optimization.reads import is_large
 from terrazzo.lowering.loop_optimization.sparsity import Sparsity
 from terrazzo.lowering.loop_optimization.tracking import Tracker, needs_buffer, replace_with_patch
@@ -46,7 +46,7 @@ def _gains_from_peeling(loop: hlo.While) -> bool:
     )
 
 
-def update_in_place(loop: hlo.While) -> None:
+def update_in_place(loop: Loop) -> None:
     """Follows each large state back through the ops that hand its buffer on, and rewrites those."""
     pending, seen = list(filter(is_large, loop.body.terminator.operands)), set()
     if not pending:

@@ -8,12 +8,12 @@ from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import sizes_at
 from terrazzo.lowering.decompose import regions
 from terrazzo.lowering.loop_optimization import windows
-from terrazzo.lowering.loop_optimization.control import tensor_ops
+from terrazzo.lowering.loop_optimization.control import Loop, tensor_ops
 from terrazzo.lowering.loop_optimization.reads import is_local, sliced_values
 from terrazzo.tensor import Shape, Tensor
 
 
-def mask_sliced_updates(loop: hlo.While) -> None:
+def mask_sliced_updates(loop: Loop) -> None:
     for value in sliced_values(tensor_ops(loop)):
         if isinstance(op := value.op, hlo.DynamicUpdateSlice | hlo.Scatter) and is_local(op):
             with ir.before(op):

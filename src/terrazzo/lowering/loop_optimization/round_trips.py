@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
-from terrazzo.lowering.loop_optimization.control import is_in_loop_body, lend, tensor_ops
+from terrazzo.lowering.loop_optimization.control import Loop, is_in_loop_body, lend, tensor_ops
 from terrazzo.lowering.loop_optimization.reads import is_large, is_little_of
 from terrazzo.lowering.loop_optimization.tracking import (
     Tracker,
@@ -35,7 +35,7 @@ class _Origin(NamedTuple):
     versions: list[ir.Value]
 
 
-def flatten_nested_updates(loop: hlo.While) -> None:
+def flatten_nested_updates(loop: Loop) -> None:
     """For `x.at[k].set(x[k].at[i].set(v))`, and for a `stack` of changed slices of one tensor."""
     ops = [op for op in tensor_ops(loop) if any(is_large(piece.value) for piece in _pieces(op))]
     if ops:

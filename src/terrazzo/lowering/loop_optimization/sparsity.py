@@ -9,7 +9,7 @@ from terrazzo import ir
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.folds import splat_of
 from terrazzo.lowering.loop_optimization.branches import can_select
-from terrazzo.lowering.loop_optimization.control import CONTROL, tensor_ops, yielded
+from terrazzo.lowering.loop_optimization.control import CONTROL, Loop, tensor_ops, yielded
 from terrazzo.lowering.loop_optimization.reads import is_large, is_little_of, typical_size
 from terrazzo.lowering.loop_optimization.zeros import has_no_negative_zero, is_negative_zero
 from terrazzo.support.sizes import typical
@@ -68,10 +68,10 @@ class Sparsity:
         self.add(ops)
 
     @classmethod
-    def for_loop(cls, loop: hlo.While) -> Self:
+    def for_loop(cls, loop: Loop) -> Self:
         """It looks outside the loop only where that may prove more."""
         local = cls(tensor_ops(loop))
-        function = next(op for op in loop.ancestors() if not isinstance(op, CONTROL))
+        function = next(op for op in (loop, *loop.ancestors()) if not isinstance(op, CONTROL))
         return cls(tensor_ops(function)) if local.unproven else local
 
     def add(self, ops: Iterable[ir.Operation]) -> None:

@@ -10,6 +10,7 @@ from terrazzo import ir, tensor
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.loop_optimization.branches import speculate, to_select
 from terrazzo.lowering.loop_optimization.control import (
+    Loop,
     add_carried,
     add_result,
     after,
@@ -24,7 +25,7 @@ from terrazzo.tiling.trip_counts import trip_count
 
 
 class Tracker:
-    def __init__(self, loop: hlo.While) -> None:
+    def __init__(self, loop: Loop) -> None:
         self.sparsity = Sparsity.for_loop(loop)
         self.selects: dict[ir.Value, ir.Value] = {}  # What has replaced the results of branches.
         self._windows: dict[ir.Value, list[Windows]] = {}
