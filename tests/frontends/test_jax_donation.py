@@ -45,6 +45,24 @@ def test_a_donated_array_is_updated_in_place(name, shapes, device):
     assert device == "reference" or address(second) == before
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        STEPS["where"],
+        STEPS["add own row"],
+        lambda x, i: x.at[1].set(put(x[1], i)),
+        lambda x, i: jnp.stack([put(layer, i) for layer in x]),
+    ],
+)
+def test_a_small_change_stores_nothing_large(step):
+    layers = np.arange(8 * 512 * 16, dtype=np.float32).reshape(8, 512, 16).repeat(2, 1)
+    program = terrazzo.jit(step, donate_argnums=0).export(layers, np.int32(5))
+    np.testing.assert_array_equal(program(layers, np.int32(5))[0], step(jnp.array(layers), 5))
+    assert program.signature.in_place == ((0, 0),)
+    share = 4 if step in STEPS.values() else 64  # Those change a whole layer.
+    assert program._code().workspace_bytes < layers.nbytes / share
+
+
 @pytest.mark.parametrize("option", [{"donate_argnums": [2]}, {"donate_argnames": "state"}])
 def test_each_leaf_of_the_argument_is_donated(option):
     table = np.ones((512, 64), np.float32)

@@ -5,7 +5,7 @@ stages, where it is known what is stored and in what order it is read.
 """
 
 from terrazzo import ir
-from terrazzo.dialects import func, scf, sizes
+from terrazzo.dialects import func, scf, sizes, tile
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.lowering.entry import check_types
 from terrazzo.lowering.loop_optimization.branches import select_sliced_results
@@ -84,9 +84,10 @@ def optimize_loop_stages(module: ir.Operation) -> None:
     functions = [op for op in ir.analysis.children(module) if isinstance(op, func.Func)]
     blocks = [block for function in functions for block in host_blocks(function)]
     for loop in reversed([op for block in blocks for op in block if isinstance(op, scf.While)]):
-        if narrow_stages(loop) | read_before_updates(blocks_of(loop)):
+        if narrow_stages(loop, tile.Map, tile.Reduce) | read_before_updates(blocks_of(loop)):
             simplify_spaces(loop)
         hoist_stages(loop)
     for function in filter(_is_step, functions):
-        if read_before_updates(blocks_of(function)):
+        # Products stay whole, so that every program of a model packs their weights alike.
+        if narrow_stages(function, tile.Map) | read_before_updates(blocks_of(function)):
             simplify_spaces(function)

@@ -91,15 +91,15 @@ def blocks_of(holder: ir.Operation) -> list[ir.Block]:
     return blocks
 
 
-def narrow_stages(loop: scf.While) -> bool:
-    """Replaces each large stage of which little is read. Returns whether there was any.
+def narrow_stages(loop: ir.Operation, *kinds: type[tile.Map | tile.Reduce]) -> bool:
+    """Replaces each large stage of these kinds of which little is read. Returns if any.
 
     It goes backwards, since a narrowed stage reads little of those before it.
     """
     blocks, changed = blocks_of(loop), False
     for block in reversed(blocks):
         for stage in reversed(list(block)):
-            if not isinstance(stage, tile.Map | tile.Reduce):
+            if not isinstance(stage, kinds):
                 continue
             if _is_little_read(stage, blocks):
                 while loads := _users(stage):
