@@ -1,5 +1,6 @@
 """Each schedule at symbolic sizes: one program, at sizes on both sides of its blocks and tiles."""
 
+import operator
 import re
 from functools import partial, reduce
 
@@ -185,6 +186,25 @@ def test_a_sum_that_is_short_at_typical_sizes_may_be_long(device, name):
     x = np.full(1 << 22, 0.1, np.float32)
     [total] = terrazzo.compile(exported(TAILS[name], ["n"]), device=device)(x)
     np.testing.assert_allclose(np.asarray(total), x.size / 10, rtol=7e-4)
+
+
+DEEP = {
+    "streamed": (operator.matmul, "m, k", "k, n"),
+    "narrow": (operator.matmul, "m, k", "k, 3"),
+    "one row": (operator.matmul, "2, k", "k, n"),
+    "far offset": (lambda a, b: a[:, 100_000:] @ b[100_000:], "m, k", "k, n"),
+    "no factors": (lambda a, b: abs(a[:, :, None] + b).sum(1), "m, k", "k, n"),
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_each_variant_of_a_deep_product_keeps_its_chains_short(name):
+    function, *shapes = DEEP[name]
+    program = load("cpu", exported(function, shapes))
+    for depth in 100_000 + 1024 * 128, 1_000_003:
+        a, b = np.full((2, depth), 0.1, np.float32), np.full((depth, 3), 0.7, np.float32)
+        expected = function(a.astype(float), b.astype(float))
+        np.testing.assert_allclose(np.asarray(program(a, b)[0]), expected, rtol=4e-4)
 
 
 def test_a_computation_on_sizes_may_outgrow_a_formula():

@@ -6,11 +6,11 @@ from terrazzo import ir
 from terrazzo.dialects import tile
 from terrazzo.dialects.tile.blocks import block_of
 from terrazzo.dialects.tile.schedules import Collapsed, Vectorized
-from terrazzo.support.sizes import Symbolic, typical_value
+from terrazzo.support.sizes import Symbolic, least, typical_value
 from terrazzo.tiling.families import Family, family_of
 from terrazzo.tiling.specimens import Values, is_symbolic, specimen
 from terrazzo.tiling.tile_sizes import choose_tile
-from terrazzo.tiling.variants import Regime, regimes
+from terrazzo.tiling.variants import DEEP, Regime, depth_margins, regimes
 
 
 def choose_schedules(module: ir.Operation) -> None:
@@ -39,7 +39,8 @@ def _variant(kernel: tile.Kernel, regime: Regime, family: Family) -> tile.Kernel
     variant = kernel.clone()
     _schedule(variant, family, regime.values)
     variant.sym_name = f"{kernel.sym_name}.{regime.name}"
-    variant.replaces, variant.margin = kernel.sym_name, regime.margin
+    margins = [] if regime.name == DEEP else depth_margins(variant, family)
+    variant.replaces, variant.margin = kernel.sym_name, least(regime.margin, *margins)
     return variant
 
 

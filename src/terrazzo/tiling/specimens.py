@@ -14,7 +14,7 @@ from terrazzo.support.sizes import Size, Symbol, Symbolic, substitute, symbols_i
 
 Values = Callable[[Symbol], int]
 _STATIC = nullcontext()
-_SYMBOLIC_SHAPE = "terrazzo.symbolic_shape"
+_EXTENTS = "terrazzo.symbolic_extents"
 
 
 def is_symbolic(op: tile.Stage | tile.Kernel) -> bool:
@@ -32,9 +32,9 @@ def specimen(
 
 
 def was_symbolic(stage: tile.Stage, axis: int) -> bool:
-    """Whether an axis of a specimen's shape stands for a symbolic one."""
-    shape = stage.attributes.get(_SYMBOLIC_SHAPE)
-    return isinstance(shape, ir.SizesAttr) and isinstance(shape.sizes[axis], Symbolic)
+    """Whether one of a specimen's extents stands for a symbolic one."""
+    extents = stage.attributes.get(_EXTENTS)
+    return isinstance(extents, ir.SizesAttr) and isinstance(extents.sizes[axis], Symbolic)
 
 
 def number_at(size: Size, values: Values = typical_value) -> int:
@@ -53,7 +53,7 @@ def values_for(size: Size, wanted: int) -> Values:
 
         return value
 
-    scales = (scale for power in range(16) for scale in (1 << power, 3 << power >> 1))
+    scales = (scale for power in range(31) for scale in (1 << power, 3 << power >> 1))
     return at(next((s for s in scales if substitute(size, at(s)) >= wanted), 1 << 16))
 
 
@@ -72,7 +72,7 @@ def _at(op: tile.Stage | tile.Kernel, values: Values) -> Iterator[None]:
         for each in ops:
             each.attributes = dict(each.attributes)
             if isinstance(each, tile.Stage):
-                each.attributes[_SYMBOLIC_SHAPE] = kinds.SIZES.wrap(each.shape)
+                each.attributes[_EXTENTS] = kinds.SIZES.wrap(each.extents)
                 each.shape, each.over = numbers(each.shape), numbers(each.over)
             elif isinstance(each, tile.Kernel):
                 each.grid = numbers(each.grid)

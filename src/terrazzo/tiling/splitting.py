@@ -15,6 +15,7 @@ from terrazzo.tiling import spaces, tuning
 from terrazzo.tiling.costs import matmul_of
 from terrazzo.tiling.families import Family, family_of
 from terrazzo.tiling.specimens import specimen
+from terrazzo.tiling.variants import is_product
 
 RULES = RuleSet()
 
@@ -50,7 +51,9 @@ def _longest_part(stage: tile.Reduce, family: Family) -> Size | None:
         return longest if longest < depth else None
     if wanted_parts > 1 and not matmul_of(stage) and most(depth) >= 4 * shortest:
         return least(shared, longest)
-    return None if most(depth) <= longest or family.sums_in_blocks(stage, schedule) else longest
+    has_deep_variant = family.has_symbolic_tiles and is_product(stage)
+    is_accurate = has_deep_variant or family.sums_in_blocks(stage, schedule)
+    return None if is_accurate or most(depth) <= longest else longest
 
 
 def _limits(stage: tile.Reduce, schedule: Schedule, family: Family, depth: int) -> tuple[int, int]:

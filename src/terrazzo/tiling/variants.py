@@ -1,19 +1,22 @@
 """Gives a kernel with a symbolic contraction other schedules, for sizes far from the typical.
 
 A product of one row streams its right factor, and one of many rows packs it. Every variant is right
-at any size, so the call's choice changes only the speed.
+at any size, so the call's choice changes only the speed, and how a long sum is rounded.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
 from terrazzo.dialects import tile
-from terrazzo.support.sizes import Size, Symbol, bounds, least, typical
+from terrazzo.support.sizes import Size, Symbol, Symbolic, bounds, greatest, least, most, typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import matmul_of
+from terrazzo.tiling.families import Family
 from terrazzo.tiling.specimens import Values, values_for
+
+DEEP = "deep"
 
 
 class Regime(NamedTuple):
@@ -36,7 +39,24 @@ def regimes(kernel: tile.Kernel) -> list[list[Regime]]:
         list(_cached(rows, columns, depth)),
         list(_short("rows", rows, tuning.ROW_CLASSES)),
         list(_short("columns", columns, tuning.COLUMN_CLASSES if columns != rows else ())),
-        list(_deep(depth)),
+        list(_deep([math.prod(each.over) for each in products])),
+    ]
+
+
+def is_product(stage: tile.Stage) -> bool:
+    """Whether it is a contraction that slabs can serve."""
+    return (found := matmul_of(stage)) is not None and found.has_factors
+
+
+def depth_margins(variant: tile.Kernel, family: Family) -> list[Size]:
+    """Margins that leave a long sum to the deep variant, if this one would make one chain of it."""
+    return [
+        tuning.LONGEST_CHAIN - depth
+        for stage in filter(is_product, variant.stages)
+        if isinstance(depth := math.prod(stage.over), Symbolic)
+        and most(depth) > tuning.LONGEST_CHAIN
+        and stage.schedule
+        and not family.sums_in_blocks(stage, stage.schedule)
     ]
 
 
@@ -56,15 +76,16 @@ def _cached(rows: Size, columns: Size, depth: Size) -> Iterator[Regime]:
         is_open = bounds(size)[0] <= limit < typical(size)
         for name, margin, values in _short("rows", rows, [kind] if is_open else []):
             both = least(margin, limit - size)
-            yield Regime(f"{name}.cached", both, partial(_least_value, [values, *narrow]))
+            yield Regime(f"{name}.cached", both, partial(_pick, min, [values, *narrow]))
 
 
-def _least_value(choices: list[Values], each: Symbol) -> int:
-    return min(values(each) for values in choices)
+def _pick(extreme: Callable[[Iterable[int]], int], choices: list[Values], each: Symbol) -> int:
+    return extreme(values(each) for values in choices)
 
 
-def _deep(depth: Size) -> Iterator[Regime]:
+def _deep(depths: list[Size]) -> Iterator[Regime]:
     """A long sum needs slabs, which keep its chains of rounding errors short."""
-    if typical(depth) <= tuning.LONGEST_CHAIN < bounds(depth)[1]:
-        deep = tuning.LONGEST_CHAIN + 1
-        yield Regime("deep", depth - deep, values_for(depth, deep))
+    deep = tuning.LONGEST_CHAIN + 1
+    if depths := [depth for depth in depths if typical(depth) < deep <= most(depth)]:
+        values = partial(_pick, max, [values_for(depth, deep) for depth in depths])
+        yield Regime(DEEP, greatest(*depths) - deep, values)

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from terrazzo import ir
-from terrazzo.dialects import tile
+from terrazzo.dialects import arith, tile
 from terrazzo.lowering.tile_to_loops.points import Point, StageCode
 from terrazzo.lowering.tile_to_loops.tiles import Tile
 from terrazzo.support.index import Index, flatten, unflatten
@@ -18,6 +18,7 @@ from terrazzo.support.sizes import Size, Symbolic, most
 from terrazzo.tiling import tuning
 
 Packer = Callable[[list[Index], list[Size]], None]  # Takes the corner of a slab, and its extents.
+_RUN = tuning.LONGEST_CHAIN // 4
 
 
 class Step(NamedTuple):
@@ -28,6 +29,48 @@ class Step(NamedTuple):
     at: Point  # In the serial dimensions.
     slab: list[Index]  # Its number along each dimension of the space.
     within: list[Index]  # The block's strip and panel in the slab, and then the step's place.
+
+
+class _Results:
+    """Those of each block, between slabs. They lie by block and not by place, as blocks overlap."""
+
+    def __init__(self, code: StageCode, blocks: Size) -> None:
+        assert isinstance(code.stage, tile.Reduce)
+        self._code, self._combine, block = code, code.stage.combine, code.block
+        self._points = block.rows * block.vectors  # Of one block.
+        self._shape = blocks * self._points, len(code.types), block.lanes
+        self._memory = code.place.memory.allocate(math.prod(self._shape), code.stage.elements[0])
+        self._blocks = blocks
+
+    def fill(self, values: Sequence[ir.Value]) -> None:
+        with self._code.nest.loop(self._blocks) as block:
+            for number in range(self._points):
+                self._store(block * self._points + number, values)
+
+    def add(self, block: Index, totals: Sequence[ir.Value]) -> None:
+        """`totals` has the results of each point of the block in turn."""
+        results = self._shape[1]
+        for number in range(self._points):
+            self._add(block * self._points + number, totals[number * results :][:results])
+
+    def take(self, other: "_Results") -> None:
+        """Adds all of the other's, which then starts afresh."""
+        with self._code.nest.loop(self._shape[0]) as point:
+            self._add(point, other.load(point))
+            other._store(point, self._code.identities())
+
+    def load(self, point: Index) -> list[ir.Value]:
+        return [self._memory.load_now(offset, self._shape[2]) for offset in self._offsets(point)]
+
+    def _add(self, point: Index, values: Sequence[ir.Value]) -> None:
+        self._store(point, self._code.run(self._combine, [*self.load(point), *values]))
+
+    def _store(self, point: Index, values: Sequence[ir.Value]) -> None:
+        for value, offset in zip(values, self._offsets(point), strict=True):
+            self._memory.store(value, offset, self._shape[2])
+
+    def _offsets(self, point: Index) -> list[Index]:
+        return [flatten([point, Index(i), Index()], self._shape) for i in range(self._shape[1])]
 
 
 class Slabs:
@@ -88,34 +131,31 @@ class Slabs:
                     self._code.store(totals[share], point)
 
     def _several_slabs(self, outer: list[Index]) -> Iterator[Step]:
-        """Between slabs, the results wait by block and not by place, since blocks may overlap."""
-        code, nest, stage, lanes = self._code, self._nest, self._stage, self._code.block.lanes
-        initial = code.initial(stage) * code.block.rows * code.block.vectors
+        code, nest, stage, counts = self._code, self._nest, self._stage, self._counts[self._rank :]
         blocks = self._blocks[0], ceil_div(self._box(outer)[1][-1], code.block.width)
-        shape = (math.prod(blocks), len(initial), lanes)
-        waiting = code.place.memory.allocate(math.prod(shape), stage.elements[0])
-
-        def offsets(block: Index) -> list[Index]:
-            return [flatten([block, Index(i), Index()], shape) for i in range(len(initial))]
-
-        with nest.loop(shape[0]) as number:
-            for value, offset in zip(initial, offsets(number), strict=True):
-                waiting.store(value, offset, lanes)
-        with nest.sweep(self._counts[self._rank :]) as inner:
+        waiting, count = _Results(code, math.prod(blocks)), math.prod(counts)
+        waiting.fill(code.initial(stage))
+        # Nothing has split a symbolic sum, so each run of slabs has a chain of its own.
+        has_runs = isinstance(count, Symbolic) and most(count) > _RUN
+        if settled := _Results(code, math.prod(blocks)) if has_runs else None:
+            with nest.only_if(nest.compare("sge", count, _RUN)):
+                settled.fill(code.identities())
+        with nest.sweep(counts) as inner:
             self._pack(outer + inner)
             for block, points in self._each_block(outer, not self._packers):
                 totals = code.identities() * len(points)
                 yield from self._each_step(outer + inner, block, points, totals)
-                places = offsets(flatten(block, blocks))
-                for _, share in code.shares(points):
-                    old = [waiting.load_now(offset, lanes) for offset in places[share]]
-                    new = code.run(stage.combine, [*old, *totals[share]])
-                    for total, offset in zip(new, places[share], strict=True):
-                        waiting.store(total, offset, lanes)
+                waiting.add(flatten(block, blocks), totals)
+            if settled:
+                place = nest.compute((flatten(inner, counts) + 1) % _RUN)
+                with nest.only_if(nest.pure(arith.CmpI, "eq", place, nest.number(0))):
+                    settled.take(waiting)
+        if settled:
+            with nest.only_if(nest.compare("sge", count, _RUN)):
+                waiting.take(settled)
         for block, points in self._each_block(outer, True):
-            places = offsets(flatten(block, blocks))
-            for point, share in code.shares(points):
-                code.store([waiting.load_now(offset, lanes) for offset in places[share]], point)
+            for number, point in enumerate(points):
+                code.store(waiting.load(flatten(block, blocks) * len(points) + number), point)
 
     def _each_block(
         self, outer: list[Index], spares_masks: bool

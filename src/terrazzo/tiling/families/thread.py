@@ -31,7 +31,7 @@ from terrazzo.tiling.costs import (
 )
 from terrazzo.tiling.families import choices
 from terrazzo.tiling.families.base import Extents, Family, count_tiles, matrix_tile, total_steps
-from terrazzo.tiling.specimens import is_symbolic, number_at
+from terrazzo.tiling.specimens import is_symbolic, number_at, was_symbolic
 
 
 class ThreadFamily(Family):
@@ -79,7 +79,10 @@ class ThreadFamily(Family):
         return schedule
 
     def sums_in_blocks(self, stage: tile.Stage, schedule: Schedule) -> bool:
-        return bool(matmul_of(stage)) or (isinstance(schedule, Horizontal) and len(stage.over) == 1)
+        if isinstance(schedule, Horizontal):
+            return len(stage.over) == 1
+        # Only a contraction is sure to keep its slabs in a narrow tile.
+        return isinstance(schedule, Streamed | Packed) and matmul_of(stage) is not None
 
     def _is_odd_state(self, stage: tile.Stage) -> bool:
         """Vectors that overlap would pass through memory, where a few scalars stay in registers."""
@@ -151,7 +154,8 @@ class ThreadFamily(Family):
         needed = ceil_div(columns, width)
         panels = ceil_div(needed, ceil_div(needed, tuning.MOST_PANELS))
         room = int(self.target.local_bytes * tuning.SLAB_FRACTION)
-        depth = min(max(room // (panels * width * widest_bytes(stage)), 1), math.prod(stage.over))
+        steps = max(math.prod(stage.over), tuning.SHORTEST_PART * was_symbolic(stage, -1))
+        depth = min(max(room // (panels * width * widest_bytes(stage)), 1), steps)
         packs_left = rows >= block.lanes and _left_clashes(stage, contraction)
         prefetch = rows <= tuning.MOST_WAITING_ROWS
         return Packed(block.rows, block.vectors, block.lanes, panels, depth, packs_left, prefetch)
