@@ -110,6 +110,8 @@ CACHE_LINE = 64
 CLASHING_STRIDE = 512
 # What a tile pays to fetch its factors, in rows and in columns of arithmetic.
 PACKING_COST, READING_COST = 16, 12
+# Packing words also joins their parts.
+WORD_PACKING_COST = 64
 # Beyond this, a tile's side saves no more of that.
 LONGEST_SIDE = 1024
 # Workers never start and end together, and lose so much of a tile's time by it.

@@ -155,6 +155,9 @@ class ThreadFamily(Family):
         panels = ceil_div(needed, ceil_div(needed, tuning.MOST_PANELS))
         room = int(self.target.local_bytes * tuning.SLAB_FRACTION)
         steps = max(math.prod(stage.over), tuning.SHORTEST_PART * was_symbolic(stage, -1))
+        if stage.weight > 1:
+            # Dot products are so quick that putting the sums down between slabs would show.
+            panels = min(panels, room // (steps * width * 4)) or panels
         depth = min(max(room // (panels * width * widest_bytes(stage)), 1), steps)
         packs_left = rows >= block.lanes and _left_clashes(stage, contraction)
         prefetch = rows <= tuning.MOST_WAITING_ROWS
@@ -233,7 +236,10 @@ class ThreadFamily(Family):
             sizes = matrix_tile(grid, block, rows, columns)
             rounds = ceil_div(math.prod(map(ceil_div, grid, sizes)), self.target.workers)
             arithmetic = round_up(rows, block.rows) * round_up(columns, block.width)
-            time = arithmetic + tuning.PACKING_COST * columns + tuning.READING_COST * rows
+            packing = (
+                tuning.WORD_PACKING_COST if stage.weight > 1 else tuning.PACKING_COST
+            ) * columns
+            time = arithmetic + packing + tuning.READING_COST * rows
             return max(math.prod(sizes) * bytes_each - room, 0), (rounds + tuning.IMBALANCE) * time
 
         candidates = itertools.product(sides(block.row, block.rows), sides(block.lane, block.width))
