@@ -32,7 +32,7 @@ def pack_products(module: ir.Operation) -> None:
         if stage.erased:
             continue
         stage = multiply_words(stage, family.target.dots, constants, builder) or stage
-        if (reader := inline_in_reader(stage)) is None and family.has_vectors:
+        if (reader := inline_in_reader(stage)) is None and family.has_vectors and stage.weight == 1:
             simplify_left(stage, builder)
         if family.has_vectors:
             constants.pack_factors(reader or stage)

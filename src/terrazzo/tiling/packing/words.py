@@ -14,6 +14,8 @@ from terrazzo.dialects.tile.structure import access_strides, factors_of
 from terrazzo.support.index import Index, flatten, variable
 from terrazzo.support.numbers import ceil_div
 from terrazzo.support.sizes import divides, typical
+from terrazzo.tiling import tuning
+from terrazzo.tiling.families import family_of
 from terrazzo.tiling.inlining import Inliner
 from terrazzo.tiling.packing.building import Builder, Read, axes_of, map_of, sum_of
 from terrazzo.tiling.packing.panels import (
@@ -94,6 +96,8 @@ class _Words:
     ) -> None:
         self._stage, self._left, self._right = stage, left, right
         self._constants, self._builder = constants, builder
+        # A CPU's code generator makes one load of those for a word's parts, so it needs no copy.
+        self._joins_loads = family_of(stage).has_vectors
         self._count = 4 if left.load.result.type is ir.i8 else 2  # Of the numbers in a word.
         self._over = (*stage.over[:-1], ceil_div(stage.over[-1], self._count))
         self._extents = stage.shape + self._over
@@ -188,7 +192,10 @@ class _Words:
         return map_of(shape, corrected).outputs[0]
 
     def _left_words(self) -> Read:
-        """A micro-kernel broadcasts them from memory, so they are always stored."""
+        """A micro-kernel broadcasts them from memory, so they must lie there whole."""
+        is_given = self._left.load.source.op is None and self._is_aligned(self._left)
+        if is_given and self._joins_loads and typical(self._over[-1]) > tuning.LONGEST_GROUP:
+            return lambda code, point: self._gathered(self._left, code, point)
         axes = sorted(axes_of(self._stage, self._left.load.result) | {len(self._extents) - 1})
         return self._view(self._left) or self._builder.stored(
             self._extents, axes, lambda code, point: self._gathered(self._left, code, point)
@@ -222,16 +229,19 @@ class _Words:
         steps = (point[-1] * self._count + number for number in range(self._count))
         return [_offset(factor.load, [*point[:-1], step], code) for step in steps]
 
+    def _is_aligned(self, factor: _Factor) -> bool:
+        """Whether the numbers of each word lie together, as a word of the factor's tensor."""
+        count, first = self._count, self._offsets(factor, tile.dimensions(self._extents))[0]
+        is_whole = divides(count, self._stage.over[-1]) and divides(
+            count, factor.load.source.shaped.size
+        )
+        is_dense = access_strides(self._stage)[factor.load][-1] == 1
+        return is_whole and is_dense and first % count == Index()
+
     def _view(self, factor: _Factor) -> Read | None:
-        """The factor's tensor as words, if the numbers of each word lie together and aligned."""
+        """The factor's tensor as words, if it has them."""
         source, count = factor.load.source, self._count
-        first = self._offsets(factor, tile.dimensions(self._extents))[0]
-        is_whole = divides(count, self._stage.over[-1]) and divides(count, source.shaped.size)
-        if (
-            access_strides(self._stage)[factor.load][-1] != 1
-            or not is_whole
-            or first % count != Index()
-        ):
+        if not self._is_aligned(factor):
             return None
         if constant := elements_of(source):
             type = tile.flat_tensor(source.shaped.size // count, ir.i32)
