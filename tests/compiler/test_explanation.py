@@ -18,6 +18,19 @@ def test_the_figures_are_those_at_the_given_sizes():
     assert prefix.seconds is None
 
 
+def test_it_shows_the_variant_that_runs():
+    rows, out = (f"tensor<?x{width}xf32, #sizes.of<m>>" for width in (768, 3072))
+    text = f"""func.func @main(%x: {rows}, %w: tensor<768x3072xf32>) -> {out} {{
+      %0 = stablehlo.dot_general %x, %w, contracting_dims = [1] x [0]
+          : ({rows}, tensor<768x3072xf32>) -> {out}
+      return %0 : {out}
+    }}"""
+    [few] = explain(parse(text), "cpu", True, lambda _: {"m": 1}).kernels
+    [many] = explain(parse(text), "cpu", False, lambda _: {"m": 2000}).kernels
+    assert (few.name, many.name) == ("kernel0.rows1", "kernel0") and few.seconds > 0
+    assert few.schedules[0].startswith("contraction [m, 3072] over [768], streamed")
+
+
 @pytest.mark.parametrize(
     ("sizes", "message"),
     [({"k": 1}, "no size 'k'"), ({"n": 3, "m": 2, "u": 4}, "nearest it can be is 3")],

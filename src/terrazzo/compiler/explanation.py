@@ -66,9 +66,11 @@ def explain(
     signature = signature_of(main_function(module))
     values, reports = _values(SizeRules(signature), sizes(signature)), []
     at = partial(evaluate, values=values)
-    for kernel in map(symbols.__getitem__, numbers):
+    chosen = _chosen_variants(module, at)
+    for own in numbers:
+        kernel = chosen.get(own, symbols[own])
         assert isinstance(kernel, tile.Kernel)
-        report = _report(kernel, [op for op in launches if op.kernel == kernel.sym_name], at)
+        report = _report(kernel, [op for op in launches if op.kernel == own], at)
         if profile and _can_be_timed(kernel, values.rules):
             work = max(report.operations, report.bytes)
             report.seconds = time_kernel(kernel, work, target, device, values)
@@ -91,6 +93,15 @@ def _values(rules: SizeRules, given: Mapping[str, int]) -> CallSizes:
                 f"the size {name} cannot be {count}: the nearest it can be is {values[name]}"
             )
     return values
+
+
+def _chosen_variants(module: ir.Operation, at: At) -> dict[str, tile.Kernel]:
+    """For the name of a kernel, the variant that runs in its place."""
+    chosen: dict[str, tile.Kernel] = {}
+    for kernel in module.find(tile.Kernel):
+        if kernel.replaces and kernel.margin is not None and at(kernel.margin) >= 0:
+            chosen.setdefault(kernel.replaces, kernel)
+    return chosen
 
 
 def _can_be_timed(kernel: tile.Kernel, rules: SizeRules) -> bool:
@@ -132,7 +143,7 @@ def _report(kernel: tile.Kernel, launches: list[tile.Launch], at: At) -> KernelR
         "loop" if kernel.has_loops else _kind(max(kernel.stages, key=lambda stage: at(stage.work))),
         tuple(map(at, kernel.grid)),
         tuple(map(at, kernel.tile)),
-        [_schedule(stage) for stage in kernel.stages],
+        [_schedule(stage, at) for stage in kernel.stages],
         [_source_op(place) for place in reversed(first_in_line.values())],
         at(sum(map(_operations, kernel.stages))),
         _bytes(kernel, at),
@@ -150,15 +161,18 @@ def _kind(stage: tile.Stage) -> str:
     return "contraction" if contraction_of(stage) else stage.name.removeprefix("tile.")
 
 
-def _schedule(stage: tile.Stage) -> str:
-    space = _shape_text(stage.shape) + (f" over {_shape_text(stage.over)}" if stage.over else "")
+def _schedule(stage: tile.Stage, at: At) -> str:
+    over = f" over {_shape_text(stage.over, at)}" if stage.over else ""
+    space = _shape_text(stage.shape, at) + over
     loops = sum(isinstance(op, tile.Loop) for op in stage.ancestors())
     schedule = str(stage.schedule).removeprefix("#tile.")
     return f"{'in a loop: ' * loops}{_kind(stage)} {space}, {schedule}"
 
 
-def _shape_text(shape: Iterable[Size]) -> str:
-    return f"[{', '.join(map(plain_text, shape))}]"
+def _shape_text(shape: Iterable[Size], at: At) -> str:
+    """A formula with a quotient or an extreme in it says less than its value."""
+    texts = (str(at(size)) if "(" in (text := plain_text(size)) else text for size in shape)
+    return f"[{', '.join(texts)}]"
 
 
 def _points(stage: tile.Stage) -> int:

@@ -54,7 +54,8 @@ def _repeated(
     own, module = kernel.function_type, builtin.Module(body=ir.Block())
     empty = (ir.TensorType((symbol, 0), ir.i32) for symbol in symbols)
     type = ir.FunctionType((*own.inputs, *empty), own.results)
-    module.body.insert(kernel.clone())
+    alone = module.body.insert(kernel.clone())
+    alone.replaces = alone.margin = None
     with ir.at_end(module.body, kernel.location):
         main = func.Func(ENTRY, type, ir.Block(type.inputs))
     main.attributes[SIGNATURE] = type
