@@ -228,10 +228,8 @@ class Index:
         def replaced(atom: Atom) -> Index:
             if isinstance(atom, Variable):
                 return Index(0, {atom: 1})
-            dividend, divisor = (
-                atom.dividend.with_sizes(replace),
-                greatest(replace(atom.divisor), 1),
-            )
+            dividend = atom.dividend.with_sizes(replace)
+            divisor = greatest(replace(atom.divisor), 1)
             return dividend // divisor if type(atom) is Quotient else dividend % divisor
 
         parts = [(replaced(atom), replace(factor)) for atom, factor in self.terms.items()]

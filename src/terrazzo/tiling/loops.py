@@ -97,9 +97,8 @@ def _shared_grid(loop: scf.While, vote: tile.Reduce | None) -> Shape:
     holders = [op for op in inside if isinstance(op, scf.While | scf.If)]
     carried = [v for op in holders for v in op.results if op is not loop or v.index not in stacks]
     shapes = [stage.shape for stage in stages if stage.size != 1]
-    shapes += [v.shaped.shape for v in carried if v.shaped.size != 1] + (
-        [vote.over] if vote else []
-    )
+    shapes += [v.shaped.shape for v in carried if v.shaped.size != 1]
+    shapes += [vote.over] if vote else []
 
     def is_tiled(tensor: ir.Value) -> bool:
         return tensor.shaped.size != 1 and (tensor.op or tensor.owner.parent_op) in inside

@@ -1,17 +1,17 @@
-"""Splits serial work that is too long for one worker."""
+"""Splits a reduction that is too long for one worker, or for one chain of rounding errors."""
 
 import math
-from collections.abc import Callable
 
 from terrazzo import ir
-from terrazzo.dialects import arith, scf, tile
+from terrazzo.dialects import arith, tile
+from terrazzo.dialects.tile.building import mask_loads
 from terrazzo.dialects.tile.schedules import Schedule, Streamed, Transposed
 from terrazzo.dialects.tile.structure import factors_of, monoids_of
 from terrazzo.rewrite import RuleSet, m
-from terrazzo.support.index import Index, unflatten, variable
+from terrazzo.support.index import Index
 from terrazzo.support.numbers import ceil_div
-from terrazzo.support.sizes import Size, Symbolic, at_most, greatest, least, most, typical
-from terrazzo.tiling import spaces, tuning
+from terrazzo.support.sizes import Size, Symbolic, greatest, least, most, typical
+from terrazzo.tiling import long_updates, spaces, tuning
 from terrazzo.tiling.costs import matmul_of
 from terrazzo.tiling.families import Family, family_of
 from terrazzo.tiling.specimens import specimen
@@ -27,7 +27,7 @@ def split_reductions(module: ir.Operation) -> None:
         for stage in spaces.free_stages(module):
             if isinstance(stage, tile.Reduce):
                 _split_symbolic(stage)
-        spaces.rewrite_free_stages(module, spaces.RULES + RULES)
+        spaces.rewrite_free_stages(module, spaces.RULES + RULES + long_updates.RULES)
         spaces.simplify_spaces(module)
 
 
@@ -150,7 +150,7 @@ def _skip_outside(stage: tile.Reduce, index: Index, extent: int) -> None:
     loads = [load for load in stage.loads if load.parent is stage.body]
     with ir.before(stage.body.first):
         inside = tile.Within.of(index, extent).result
-    _mask_loads(loads, inside)
+    mask_loads(loads, inside)
     end = stage.body.terminator
     with ir.before(end):
         if isinstance(extent, Symbolic) and (product := end.operands[0].op) and factors_of(stage):
@@ -161,92 +161,3 @@ def _skip_outside(stage: tile.Reduce, index: Index, extent: int) -> None:
             return
         pairs = zip(end.operands, ir.inline_block(stage.init, ()), strict=True)
         end.operands = [arith.Select(inside, value, init).result for value, init in pairs]
-
-
-def _mask_loads(loads: list[tile.Load], inside: ir.Value) -> None:
-    for load in loads:
-        with ir.before(load):
-            masked = tile.Load(load.map, load.symbols, load.source, _both(inside, load.mask))
-            load.replace(masked.results)
-
-
-def _both(inside: ir.Value, mask: ir.Value | None) -> ir.Value:
-    return arith.AndI(inside, mask).result if mask else inside
-
-
-@RULES.rule(m.op(tile.Update))
-def split_update(root: tile.Update) -> list[ir.Value] | None:
-    """Each part reads where it starts from a tensor, so that the parts share one kernel."""
-    depth, longest = math.prod(root.over), family_of(root).longest_update
-    if longest is None or at_most(depth, longest):
-        return None
-    if isinstance(depth, Symbolic):
-        return _update_in_loop(root, longest)
-    if depth >= 2**31:
-        raise root.error("has more updates than the 32-bit indices of a shader can count")
-    targets = list(root.targets)
-    for start in range(0, depth, longest):
-        part = root.clone()
-        part.operands = targets
-        first = arith.constant(start, tile.flat_tensor(1, ir.i32))
-        _narrow_update(ir.insert(part), first, min(longest, depth - start))
-        targets = list(part.outputs)
-    return targets
-
-
-def _update_in_loop(stage: tile.Update, longest: int) -> list[ir.Value]:
-    """The host runs as many even parts as the sizes of a call need."""
-    depth = math.prod(stage.over)
-    count = least(ceil_div(depth, greatest(ceil_div(depth, longest), 1)), longest)
-    loop = scf.While([_scalar_stage(lambda: arith.constant(0, ir.i32)), *stage.targets])
-    with ir.at_end(loop.before):
-        first = loop.before.arguments[0]
-        goes_on = _scalar_stage(lambda: tile.Within.of(_number_in(first), depth).result)
-        scf.Condition(tile.Flag(goes_on).result, loop.before.arguments)
-    with ir.at_end(loop.after):
-        (first, *targets), part = loop.after.arguments, stage.clone()
-        part.operands = targets
-        along = _narrow_update(ir.insert(part), first, count)
-        _drop_outside(part, along, depth)
-        following = _scalar_stage(
-            lambda: tile.IndexValue.of(_number_in(first) + count, ir.i32).result
-        )
-        scf.Yield([following, *part.outputs])
-    return list(loop.outputs[1:])
-
-
-def _scalar_stage(build: Callable[[], ir.Value]) -> ir.Value:
-    body = ir.Block()
-    with ir.at_end(body):
-        tile.Yield([value := build()])
-    return tile.Map((), [tile.flat_tensor(1, value.type)], body=body).outputs[0]
-
-
-def _number_in(tensor: ir.Value) -> Index:
-    return variable(arith.IndexCast(tile.Load.of(Index(), tensor).result, ir.index).result)
-
-
-def _drop_outside(stage: tile.Update, index: Index, extent: Size) -> None:
-    """Past the end of the last part, nothing is read or placed."""
-    [start], place = (v.name for v in index.variables if isinstance(v.name, ir.Value)), stage.place
-    assert isinstance(start, ir.Value) and start.op and start.op.next
-    with ir.before(start.op.next):
-        inside = tile.Within.of(index, extent).result
-    _mask_loads([op for op in stage.loads if op.result not in start.op.operands], inside)
-    with ir.before(place):
-        tile.Place(place.map, place.symbols, place.values, _both(inside, place.mask))
-    place.erase()
-
-
-def _narrow_update(stage: tile.Update, first: ir.Value, count: Size) -> Index:
-    """Gives the number of the step that each of its points is in the whole."""
-    assert stage.body.first is not None
-    accesses = stage.accesses
-    with ir.before(stage.body.first):
-        start = _number_in(first)
-    *parallel, step = tile.dimensions([*stage.shape, count])
-    old = parallel + unflatten(start + step, stage.over)
-    for access in accesses:
-        access.move_to(access.index_at(old))
-    stage.over = (count,)
-    return start + step

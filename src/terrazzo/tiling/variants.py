@@ -68,10 +68,8 @@ def _short(name: str, size: Size, classes: Iterable[tuple[int, int]]) -> Iterato
 
 def _cached(rows: Size, columns: Size, depth: Size) -> Iterator[Regime]:
     """A right factor that stays in the cache is worth neither streaming nor packing."""
-    narrow, size = (
-        [values_for(side, tuning.CACHED_SIDE) for side in (columns, depth)],
-        columns * depth,
-    )
+    narrow = [values_for(side, tuning.CACHED_SIDE) for side in (columns, depth)]
+    size = columns * depth
     for kind, limit in tuning.CACHED_CLASSES.items():
         is_open = bounds(size)[0] <= limit < typical(size)
         for name, margin, values in _short("rows", rows, [kind] if is_open else []):

@@ -11,6 +11,7 @@ from terrazzo import ir
 from terrazzo.dialects import arith, sizes, tile
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
+from terrazzo.dialects.tile.building import both, number_of
 from terrazzo.lowering.scalars import scalar_form, signless
 from terrazzo.support.index import Index, flatten, unflatten, variable
 from terrazzo.support.sizes import Size, Symbolic, greatest, least, most, typical
@@ -62,28 +63,18 @@ class Reader:
         if type.width < wide.width:
             scalar = (arith.ExtUI if type.is_unsigned else arith.ExtSI)(scalar, wide).result
         if type.is_unsigned:
-            scalar, low = arith.MinUI(scalar, _number(high, wide)).result, 0
+            scalar, low = arith.MinUI(scalar, number_of(high, wide)).result, 0
         else:
-            scalar = arith.MinSI(scalar, _number(high, wide)).result
-            scalar = arith.MaxSI(scalar, _number(low, wide)).result
+            scalar = arith.MinSI(scalar, number_of(high, wide)).result
+            scalar = arith.MaxSI(scalar, number_of(low, wide)).result
         if low:
-            scalar = arith.SubI(scalar, _number(low, wide)).result
+            scalar = arith.SubI(scalar, number_of(low, wide)).result
         return variable(arith.IndexCast(scalar, ir.index).result, high - low + 1) + low
-
-
-def _number(size: Size, type: ir.Type) -> ir.Value:
-    if isinstance(size, Symbolic):
-        return tile.IndexValue.of(Index(size), type).result
-    return arith.constant(size, type)
 
 
 def within(index: Index, extent: Size) -> ir.Value | None:
     """The test that an index is in range; None where it always is."""
     return None if index.is_within(extent) else tile.Within.of(index, extent).result
-
-
-def both(first: ir.Value | None, second: ir.Value | None) -> ir.Value | None:
-    return arith.AndI(first, second).result if first and second else first or second
 
 
 def placed(rank: int, *parts: tuple[Sequence[int], Position]) -> list[Index]:
@@ -132,7 +123,7 @@ def _iota(op: hlo.Iota, position: Position, reader: Reader) -> ir.Value:
 
 @element.register
 def _size(op: sizes.Value, position: Position, reader: Reader) -> ir.Value:
-    return _number(op.size, op.result.shaped.element)
+    return number_of(op.size, op.result.shaped.element)
 
 
 @element.register
@@ -169,9 +160,8 @@ def _reverse(op: hlo.Reverse, position: Position, reader: Reader) -> ir.Value:
 @element.register
 def _concatenate(op: hlo.Concatenate, position: Position, reader: Reader) -> ir.Value:
     source, index, result = list(position), position[op.dimension], None
-    is_interleaved = (
-        typical(math.prod(op.result.shaped.shape[op.dimension + 1 :])) <= tuning.INTERLEAVED_RUN
-    )
+    run = math.prod(op.result.shaped.shape[op.dimension + 1 :])
+    is_interleaved = typical(run) <= tuning.INTERLEAVED_RUN
     for input in op.inputs:
         size = input.shaped.shape[op.dimension]
         if not index.is_outside(size):

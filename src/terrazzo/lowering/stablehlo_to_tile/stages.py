@@ -7,11 +7,11 @@ from terrazzo import ir
 from terrazzo.dialects import arith, tile
 from terrazzo.dialects import stablehlo as hlo
 from terrazzo.dialects.stablehlo.base import other_dimensions
+from terrazzo.dialects.tile.building import both
 from terrazzo.lowering.scalars import signless
 from terrazzo.lowering.stablehlo_to_tile.elements import (
     Position,
     Reader,
-    both,
     clamped_starts,
     index_vector,
     placed,

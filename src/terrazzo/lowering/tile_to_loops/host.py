@@ -51,10 +51,8 @@ def _choices(
         name = kernel.replaces or kernel.sym_name
         margin = -1 - passed[name]
         if kernel.margin is not None:
-            margin, passed[name] = (
-                least(margin, kernel.margin),
-                greatest(passed[name], kernel.margin),
-            )
+            margin = least(margin, kernel.margin)
+            passed[name] = greatest(passed[name], kernel.margin)
         launchable = lowered[kernel.sym_name]
         x, y, z = launchable.grid
         choices[name].append(launchable._replace(grid=(x * indicator(margin), y, z)))

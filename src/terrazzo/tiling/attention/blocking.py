@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
+from terrazzo.dialects.tile.building import number_of
 from terrazzo.dialects.tile.structure import monoids_of
 from terrazzo.support.index import Index, unflatten
 from terrazzo.support.sizes import Size
@@ -20,7 +21,6 @@ from terrazzo.tiling.attention.building import (
     converted,
     exponential,
     headroom,
-    number_of,
     wrapped,
 )
 from terrazzo.tiling.attention.matching import Attention, Statistic, Wrapper

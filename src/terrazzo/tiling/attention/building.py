@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
 from terrazzo.dialects import math as math_ops
+from terrazzo.dialects.tile.building import number_of
 from terrazzo.dialects.tile.structure import Monoid
 from terrazzo.support.index import Index, flatten, variable
 from terrazzo.support.sizes import Size, Symbolic
@@ -75,13 +76,6 @@ class Stages:
 
     def _types(self, body: ir.Block) -> list[ir.TensorType]:
         return [tile.flat_tensor(math.prod(self.shape), v.type) for v in body.terminator.operands]
-
-
-def number_of(size: Size) -> ir.Value:
-    """As an `i32`."""
-    if isinstance(size, Symbolic):
-        return tile.IndexValue.of(Index(size), ir.i32).result
-    return arith.constant(size, ir.i32)
 
 
 def headroom(attention: Attention, type: ir.Type, inverted: bool = False) -> ir.Value:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from terrazzo import ir
 from terrazzo.dialects import arith, tile
 from terrazzo.dialects import math as math_ops
+from terrazzo.dialects.tile.building import number_of
 from terrazzo.dialects.tile.structure import dependences, factors_of, monoids_of, ops_behind
 from terrazzo.support.index import Index, flatten
 from terrazzo.support.numbers import ceil_div
@@ -24,7 +25,6 @@ from terrazzo.tiling.attention.building import (
     Stages,
     clamped,
     converted,
-    number_of,
 )
 from terrazzo.tiling.attention.matching import Attention, Statistic
 
