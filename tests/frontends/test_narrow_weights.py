@@ -188,6 +188,14 @@ def test_a_weight_that_the_type_cannot_hold_stays_wide(weights, bad):
     np.testing.assert_allclose(got, x @ w.T, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_the_least_float_in_a_table_does_not_become_infinite(dtype):
+    masks = np.triu(np.full((64, 64), np.finfo(dtype).min), 1)
+    with pytest.warns(CompilerWarning, match="keeps a weight of shape .64, 64. wide"):
+        got = terrazzo.jit(lambda row: jnp.asarray(masks)[row], weights="int8")(np.int32([1, 47]))
+    np.testing.assert_array_equal(got, masks[[1, 47]])
+
+
 def test_other_uses_of_a_weight_stay_exact():
     _, total = terrazzo.jit(lambda x: (x @ W.T, x + W), weights="int4")(x := normal(48, 64))
     np.testing.assert_array_equal(total, x + W)

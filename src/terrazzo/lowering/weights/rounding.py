@@ -66,7 +66,9 @@ def _to_integers(matrices: Array, element: ir.Type) -> Rounded | None:
             integers, steps = quantize(_groups(matrix[part], scales.dtype))
             values[index][part] = integers.astype(np.int8).T.reshape(-1, shape[-1], GROUP)
             scales[index][part] = steps.reshape(-1, shape[-1])
-    if not np.isfinite(scales).all():
+    # What stands for the greatest float, as in a table of masks, may be just beyond it.
+    greatest = np.abs(scales).max() * (127 if element is ir.i8 else 8)
+    if not np.isfinite(greatest.astype(matrices.dtype)):
         return None
     is_short = np.array_equal(scales, scales.astype(np.float16))
     return Rounded(_dense(values, element), _dense(scales, ir.f16 if is_short else wide))
