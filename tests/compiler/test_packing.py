@@ -7,6 +7,7 @@ import pytest
 from compiler.engines import export, load, lowered, run, small_integers, target_of
 from jax import lax
 
+from terrazzo import ir
 from terrazzo.dialects import arith, tile
 
 
@@ -45,6 +46,10 @@ def dequantized(weights):
     return (jnp.asarray(weights).astype(np.float32) - 3) * scales[:, None]
 
 
+def scaled(decode):
+    return lambda x, w: x @ (decode(w).astype(np.float32).reshape(len(w), -1) * 0.5).T
+
+
 def tied(tokens, table):
     wide = dequantized(table)
     return jnp.take(wide, tokens.astype(int) % len(table), 0) % 5 @ wide.T
@@ -73,6 +78,7 @@ def float_product(a, b):
 
 
 UNSIGNED = {"dtype": np.uint8}
+ROWS = small_integers(40, 64)
 CASES = {
     "signed": (product("ik,kj"), any_bytes(21, 72), any_bytes(72, 80)),
     "unsigned": (product("ik,jk"), any_bytes(21, 72, **UNSIGNED), any_bytes(80, 72, **UNSIGNED)),
@@ -88,6 +94,11 @@ CASES = {
     "groups": (in_groups, nibbles(13, 3, 32), any_bytes(48, 3, 32)),
     "groups of nibbles": (in_groups, any_bytes(7, 5, 32), nibbles(80, 5, 32)),
     "groups for one row": (in_groups, any_bytes(1, 5, 32), nibbles(80, 5, 32)),
+    "groups in a scalar": (
+        lambda x, w: product("igk,jgk->gij")(x, w).max(),
+        any_bytes(5, 3, 32),
+        any_bytes(40, 3, 32),
+    ),
     "bf16": (float_product, bf16(21, 70), bf16(70, 80)),
     "deep bf16": (float_product, bf16(13, 260), bf16(260, 48)),
     "bf16 of odd depth": (float_product, bf16(5, 33), bf16(33, 50)),
@@ -97,6 +108,12 @@ CASES = {
         lambda x, w: dequantized(w) @ x,
         small_integers(64, 60),
         nibbles(48, 64),
+    ),
+    "small floats": (scaled(jnp.asarray), ROWS, nibbles(48, 64).astype(jnp.float8_e4m3fn)),
+    "fields of words": (
+        scaled(lambda w: w[..., None] >> np.arange(0, 32, 4, np.uint32) & 15),
+        ROWS,
+        any_bytes(48, 32).view(np.uint32),
     ),
     "stack of layers": (layers, small_integers(3, 48), nibbles(5, 48, 48)),
     "stack of groups": (grouped_layers, nibbles(5, 2, 32), nibbles(3, 64, 2, 32)),
@@ -148,6 +165,12 @@ def test_nibbles_are_kept_once_and_never_stored_wide(name):
     assert weights.size // 2 <= constant_bytes(module) < weights.size * 0.7
     stages = tile.stages_in(module.find(tile.Kernel))
     assert all(stage.size != weights.size for stage in stages)
+
+
+@pytest.mark.parametrize("name", ["small floats", "fields of words"])
+def test_a_decoded_weight_is_not_stored_wide(name):
+    stages = tile.stages_in(tiles_of(name).find(tile.Kernel))
+    assert not [stage for stage in stages if stage.size == 48 * 64 and ir.f32 in stage.elements]
 
 
 def test_a_layer_of_a_stack_is_not_stored_wide():

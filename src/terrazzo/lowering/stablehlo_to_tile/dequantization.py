@@ -18,23 +18,23 @@ _MOST_OPS = 32
 
 def is_dequantization(op: ir.Operation) -> bool:
     """Whether the op is a step from a narrow weight to a wider factor or table, and to no more."""
-    ends = _ends(op, [_MOST_OPS]) if isinstance(op, hlo.Elementwise) else None
-    return bool(ends) and all(map(_widens_weight, ends or ()))
+    ends = _ends(op.results[0]) if isinstance(op, hlo.Elementwise) else ()
+    return bool(ends) and all(map(_widens_weight, ends))
 
 
-def _ends(op: ir.Operation, budget: list[int]) -> list[ir.Value] | None:
-    """The factors and tables that it leads to. None if it leads to anything else."""
-    found, result = [], op.results[0]
-    for user in result.users:
-        budget[0] -= 1
-        if isinstance(user, hlo.DotGeneral | hlo.Convolution) or _is_table(result, user):
-            found.append(result)
-            continue
-        may_go_on = budget[0] >= 0 and isinstance(user, (hlo.Elementwise, *_VIEWS))
-        if (further := _ends(user, budget) if may_go_on else None) is None:
-            return None
-        found += further
-    return found
+def _ends(start: ir.Value) -> set[ir.Value]:
+    """The factors and tables that it leads to, or none if it also leads to anything else."""
+    pending, seen, ends = [start], {start}, set()
+    while pending:
+        for user in (value := pending.pop()).users:
+            if isinstance(user, hlo.DotGeneral | hlo.Convolution) or _is_table(value, user):
+                ends.add(value)
+            elif len(seen) > _MOST_OPS or not isinstance(user, (hlo.Elementwise, *_VIEWS)):
+                return set()
+            elif user.results[0] not in seen:
+                seen.add(user.results[0])
+                pending.append(user.results[0])
+    return ends
 
 
 def _is_table(value: ir.Value, user: ir.Operation) -> bool:
@@ -43,20 +43,28 @@ def _is_table(value: ir.Value, user: ir.Operation) -> bool:
 
 def _widens_weight(end: ir.Value) -> bool:
     """Whether all that it is made of, but for broadcast scales, is given and narrower."""
-    pending, seen, weights = [end], set[ir.Value](), []
+    pending, seen, widths = [end], set[ir.Value](), []
     while pending and len(seen) <= _MOST_OPS:
         if (value := pending.pop()) in seen or _is_broadcast(value):
             continue
         seen.add(value)
         if value.op is None or isinstance(value.op, hlo.Constant):
-            weights.append(value)
+            widths.append(_bytes(value))
+        elif _unpacks_fields(value.op):
+            widths.append(1)
         elif isinstance(value.op, _VIEWS):
             pending.append(value.op.operand)
         elif isinstance(value.op, _CHEAP):
             pending += value.op.operands
         else:
             return False
-    return not pending and len(weights) == 1 and _bytes(weights[0]) < _bytes(end)
+    return not pending and len(widths) == 1 and widths[0] < _bytes(end)
+
+
+def _unpacks_fields(op: ir.Operation) -> bool:
+    """Whether it shifts copies of each word, as one does where several weights share a word."""
+    is_shift = isinstance(op, hlo.ShiftRightLogical | hlo.ShiftRightArithmetic)
+    return is_shift and _is_broadcast(op.operands[0])
 
 
 def _is_broadcast(value: ir.Value) -> bool:
