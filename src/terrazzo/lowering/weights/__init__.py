@@ -19,10 +19,11 @@ from terrazzo.dialects.stablehlo.dead_code import remove_dead_code
 from terrazzo.lowering.entry import main_function
 from terrazzo.lowering.infer_sizes import infer_sizes
 from terrazzo.lowering.weights.forms import Matrices
-from terrazzo.lowering.weights.rounding import GROUP, PANEL, Array, Rounded, padded, rounded
+from terrazzo.lowering.weights.rounding import GROUP, PANEL, Array, Rounded, rounded
 from terrazzo.lowering.weights.sources import FLOATS, Weight, digest, weight_of
 from terrazzo.passes.cse import cse
 from terrazzo.passes.inline import inline_all
+from terrazzo.support.numbers import round_up
 from terrazzo.support.precisions import Precision, check_precision
 from terrazzo.tensor import Tensor, dynamic_index
 from terrazzo.tiling.propagation import TILE
@@ -189,11 +190,8 @@ def _unbroadcast(factor: _Factor) -> tuple[ir.Value, Axes]:
     if isinstance(op, hlo.BroadcastInDim):
         axes = op.broadcast_dimensions
         kept = zip(axes, op.operand.shaped.shape, strict=True)
-        if {axis for axis, size in kept if size == shape[axis]} >= {
-            *axes,
-            *factor.free,
-            *factor.summed,
-        }:
+        whole = {axis for axis, size in kept if size == shape[axis]}
+        if whole >= {*axes, *factor.free, *factor.summed}:
             return op.operand, axes
     return factor.value, range(len(shape))
 
@@ -202,7 +200,7 @@ def _is_worth_narrowing(matrices: Array, element: ir.Type) -> bool:
     """Whether its rows fill a group, and it does not grow by its padding. f16 is narrow already."""
     rows, columns = matrices.shape[-2:]
     if element is ir.bf16:
-        size = 0 if matrices.dtype == "float16" else 2 * padded(rows, PANEL) * columns
+        size = 0 if matrices.dtype == "float16" else 2 * round_up(rows, PANEL) * columns
     else:
-        size = padded(rows, PANEL) * padded(columns, GROUP)
+        size = round_up(rows, PANEL) * round_up(columns, GROUP)
     return columns >= GROUP and 0 < size <= rows * columns * matrices.itemsize

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from terrazzo import ir
-from terrazzo.lowering.weights.rounding import GROUP, padded
+from terrazzo.lowering.weights.rounding import GROUP
+from terrazzo.support.numbers import round_up
 from terrazzo.tensor import Tensor, dot, reduce_max, reduce_sum, working_type
 
 
@@ -23,7 +24,7 @@ class Matrices(NamedTuple):
             return self.values.to(element).slice(0, 0, self.rows)
         wide = ir.f64 if self.scales.element is ir.f64 else working_type(element)
         groups = self.values.to(wide) * self.scales.to(wide).broadcast(self.values.shape, (0, 1))
-        matrix = groups.to(element).reshape((groups.shape[0], padded(self.columns, GROUP)))
+        matrix = groups.to(element).reshape((groups.shape[0], round_up(self.columns, GROUP)))
         return matrix.slice(0, 0, self.rows).slice(1, 0, self.columns)
 
     def times(self, x: Tensor) -> Tensor:

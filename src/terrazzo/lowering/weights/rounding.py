@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrazzo import ir
-from terrazzo.support.numbers import ceil_div
+from terrazzo.support.numbers import ceil_div, round_up
 
 Array = NDArray[Any]
 
@@ -27,10 +27,6 @@ class Rounded(NamedTuple):
     scales: ir.DenseElements | None  # [..., rows, groups], for integers.
 
 
-def padded(size: int, multiple: int) -> int:
-    return ceil_div(size, multiple) * multiple
-
-
 def chunks(matrix: Array) -> Iterator[slice]:
     rows, columns = matrix.shape
     step = ceil_div(CHUNK, columns)
@@ -45,7 +41,7 @@ def rounded(matrices: Array, element: ir.Type) -> Rounded | None:
 
 def _to_bf16(matrices: Array) -> Rounded | None:
     *stack, rows, columns = matrices.shape
-    values = np.zeros((*stack, padded(rows, PANEL), columns), ir.dtype_of(ir.bf16))
+    values = np.zeros((*stack, round_up(rows, PANEL), columns), ir.dtype_of(ir.bf16))
     for index in np.ndindex(*stack):
         for part in chunks(matrix := matrices[index]):
             values[index][part] = matrix[part]
@@ -58,7 +54,7 @@ def _to_bf16(matrices: Array) -> Rounded | None:
 def _to_integers(matrices: Array, element: ir.Type) -> Rounded | None:
     *stack, rows, columns = matrices.shape
     wide = ir.f64 if matrices.itemsize == 8 else ir.f32
-    shape = *stack, padded(rows, PANEL), ceil_div(columns, GROUP)
+    shape = *stack, round_up(rows, PANEL), ceil_div(columns, GROUP)
     values, scales = np.zeros((*shape, GROUP), np.int8), np.zeros(shape, ir.dtype_of(wide))
     quantize = _in_8_bits if element is ir.i8 else _in_4_bits
     for index in np.ndindex(*stack):

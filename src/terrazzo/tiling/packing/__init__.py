@@ -34,7 +34,7 @@ def pack_products(module: ir.Operation) -> None:
         stage = multiply_words(stage, family.target.dots, constants, builder) or stage
         if (reader := inline_in_reader(stage)) is None and family.has_vectors and stage.weight == 1:
             simplify_left(stage, builder)
-        if family.has_vectors and (reader or stage).shape:
+        if family.has_vectors:
             constants.pack_factors(reader or stage)
     constants.read_from_panels()
     spaces.simplify_spaces(module)

@@ -5,7 +5,6 @@ of any width and any number of rows, so programs for different sizes can share t
 other reader of the constant, such as a lookup, is turned to the panels, and the original goes.
 """
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from terrazzo import ir
 from terrazzo.dialects import arith, tile
 from terrazzo.dialects.tile.structure import dependences, ops_behind
 from terrazzo.support.index import Index
-from terrazzo.support.sizes import Symbolic, typical
+from terrazzo.support.sizes import typical
 from terrazzo.tiling import tuning
 from terrazzo.tiling.costs import PANEL, is_in_panels
 
@@ -80,16 +79,11 @@ def byte_range(tensor: ir.Value, is_signed: bool) -> tuple[int, int]:
 
 def layout_for(load: tile.Load, stage: tile.Stage, in_word: int = 1) -> Layout | None:
     """If the load reads a constant, with the stage's last axis as its columns."""
-    if elements_of(load.source) is None or not is_regular(load, stage):
+    if elements_of(load.source) is None or load.result.type is ir.i1 or not is_regular(load, stage):
         return None
     last, size = len(stage.shape) - 1, load.source.shaped.size
     inner, columns = load.map.expression.stride(tile.dimension(last)), stage.shape[last]
-    if (
-        not inner
-        or Symbolic in (type(inner), type(columns))
-        or inner < 0
-        or load.result.type is ir.i1
-    ):
+    if not isinstance(inner, int) or inner <= 0 or not isinstance(columns, int):
         return None
     if columns % PANEL or size % (inner * columns) or size // columns % in_word:
         return None
@@ -127,11 +121,12 @@ class Constants:
 
     def pack_factors(self, stage: tile.Stage) -> None:
         """Those constants of a sum of products that it has not yet read from panels."""
+        is_deep = typical(stage.work) >= tuning.LEAST_PANEL_DEPTH * typical(stage.size)
+        if not is_deep or not stage.shape:
+            return
         for load in [op for op in stage.body if isinstance(op, tile.Load)]:
             layout = None if load.source in self._made else layout_for(load, stage)
-            if layout is None or typical(stage.work) < tuning.LEAST_PANEL_DEPTH * typical(
-                stage.size
-            ):
+            if layout is None:
                 continue
             if layout.bits == 8:
                 layout = in_nibbles(layout, *byte_range(load.source, True)) or layout
@@ -168,13 +163,13 @@ def _unpacked(word: ir.Value, layout: Layout, number: Index, load: tile.Load) ->
     if layout.bits == 16:
         return arith.Bitcast(arith.TruncI(field, ir.i16).result, load.result.type).result
     if layout.bits == 4:
-        _skip_narrowing(load.result.users, field, -layout.bias)
+        _skip_narrowing(load.result, field, -layout.bias)
     return arith.TruncI(field, ir.i8).result
 
 
-def _skip_narrowing(users: Sequence[ir.Operation] | Any, field: ir.Value, low: int) -> None:
+def _skip_narrowing(byte: ir.Value, field: ir.Value, low: int) -> None:
     """A nibble that is widened again need not pass through a byte."""
-    for user in list(users):
+    for user in list(byte.users):
         keeps_value = isinstance(user, arith.ExtSI | arith.SIToFP) and low + 15 < 128
         keeps_value |= isinstance(user, arith.ExtUI | arith.UIToFP) and low >= 0
         if keeps_value and isinstance(user, arith.SIToFP | arith.UIToFP):
