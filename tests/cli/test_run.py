@@ -204,9 +204,9 @@ def test_a_check_must_compare_something(terrazzo, arrays, passes):
 def test_a_mismatch_fails_the_check(terrazzo, monkeypatch):
     compile = run.driver.compile_with_progress
 
-    def miscompile(source, device, progress):
+    def miscompile(source, device, *options):
         text = source.text.replace("subtract", "add" if device == "cpu" else "subtract")
-        return compile(text, "reference", progress)
+        return compile(text, "reference", *options)
 
     monkeypatch.setattr(run.driver, "compile_with_progress", miscompile)
     status, out, err = terrazzo("run p.mlir x.npy y.npy --check -o doubles.npy")

@@ -10,7 +10,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from terrazzo import ir
 from terrazzo.define import kinds
 from terrazzo.dialects import tile
+from terrazzo.support.numbers import round_up
 from terrazzo.support.sizes import Size, Symbol, Symbolic, substitute, symbols_in, typical_value
+from terrazzo.tiling import tuning
+from terrazzo.tiling.costs import PANEL
 
 Values = Callable[[Symbol], int]
 _STATIC = nullcontext()
@@ -62,6 +65,13 @@ def _at(op: tile.Stage | tile.Kernel, values: Values) -> Iterator[None]:
     def numbers(sizes: tuple[Size, ...]) -> tuple[int, ...]:
         return tuple(number_at(size, values) for size in sizes)
 
+    def in_vectors(sizes: tuple[Size, ...]) -> tuple[int, ...]:
+        """A symbolic last axis is masked, and so need not make do with narrow vectors."""
+        found = numbers(sizes)
+        if not sizes or not isinstance(sizes[-1], Symbolic) or found[-1] < tuning.FEWEST_LANES:
+            return found
+        return *found[:-1], round_up(found[-1], PANEL)
+
     ops = tile.nested_ops([op])
     blocks = [r.block for each in ops if not isinstance(each, tile.Stage) for r in each.regions]
     tensors = [v for each in ops for v in each.results] + [v for b in blocks for v in b.arguments]
@@ -73,7 +83,7 @@ def _at(op: tile.Stage | tile.Kernel, values: Values) -> Iterator[None]:
             each.attributes = dict(each.attributes)
             if isinstance(each, tile.Stage):
                 each.attributes[_EXTENTS] = kinds.SIZES.wrap(each.extents)
-                each.shape, each.over = numbers(each.shape), numbers(each.over)
+                each.shape, each.over = in_vectors(each.shape), in_vectors(each.over)
             elif isinstance(each, tile.Kernel):
                 each.grid = numbers(each.grid)
                 each.tile = each.tile and tuple(map(min, numbers(each.tile), each.grid))

@@ -143,6 +143,10 @@ CACHED_CLASSES = {(1, 1): 1 << 19, (4, 4): 1 << 19, (FEW_ROWS, 16): 1 << 19, (12
 CACHED_SIDE = 64
 # Below so many tiles for each worker, a contraction's tiles are made a multiple of the workers.
 EVEN_ROUNDS = 4
+# A shorter symbolic axis is not worth a masked vector.
+FEWEST_LANES = 4
+# A wider block would mostly be masked at the end of a symbolic row.
+MOST_MASKED_VECTORS = 4
 # A worker is woken for no fewer points of a contraction than this.
 LEAST_PRODUCT = 1 << 15
 # A tile takes fewer rows than a vector has, if they would hold more points than this.

@@ -65,18 +65,21 @@ def register_block(
         rows, vectors = tuning.SCALED_BLOCKS[target.registers >= tuning.MANY_REGISTERS]
         rows = ceil_div(height, ceil_div(height, rows))
         return RegisterBlock(rows, min(vectors, width // lanes), lanes)
-    most_rows = (
-        tuning.MOST_CLAMPED_ROWS if was_symbolic(stage, contraction.row) else tuning.MOST_ROWS
+    most = (
+        tuning.MOST_CLAMPED_ROWS if was_symbolic(stage, contraction.row) else tuning.MOST_ROWS,
+        tuning.MOST_MASKED_VECTORS
+        if was_symbolic(stage, contraction.column)
+        else tuning.MOST_VECTORS,
     )
     # Without an instruction for them, a word's even and odd bytes each take a register.
     dot = stage.body.terminator.operands[0].op
     parts = 2 if isinstance(dot, tile.Dot) and dot.kind == "u8s8" and "s8b8" in target.dots else 1
-    return _best_block(height, width, lanes, target.registers, most_rows, parts)
+    return _best_block(height, width, lanes, target.registers, most, parts)
 
 
 @lru_cache(maxsize=1024)
 def _best_block(
-    height: int, width: int, lanes: int, registers: int, most_rows: int, parts: int
+    height: int, width: int, lanes: int, registers: int, most: tuple[int, int], parts: int
 ) -> RegisterBlock:
     def cost(shape: tuple[int, int]) -> float:
         rows, vectors = shape
@@ -84,8 +87,8 @@ def _best_block(
         return ceil_div(height, rows) * ceil_div(width, vectors * lanes) * step
 
     shapes = itertools.product(
-        range(1, min(height, most_rows) + 1),
-        range(1, min(width // lanes, tuning.MOST_VECTORS) + 1),
+        range(1, min(height, most[0]) + 1),
+        range(1, min(width // lanes, most[1]) + 1),
     )
     fitting = [(r, v) for r, v in shapes if (r + parts) * v + 2 * parts <= registers] or [(1, 1)]
     rows, vectors = min(fitting, key=cost)
