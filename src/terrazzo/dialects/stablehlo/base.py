@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from terrazzo import ir
@@ -66,7 +66,7 @@ NARROW = Constraint(
 )
 ORDINARY = Constraint(
     "booleans, integers of 8 to 64 bits, f16, bf16, f32, f64 or complex numbers",
-    lambda element: ANY_ELEMENT.test(element) and not NARROW.test(element),
+    cache(lambda element: ANY_ELEMENT.test(element) and not NARROW.test(element)),
 )
 
 

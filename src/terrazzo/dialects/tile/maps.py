@@ -29,6 +29,17 @@ class IndexMap(ir.Attribute):
         """The symbolic ones."""
         return [size for size in self.expression.sizes if isinstance(size, Symbolic)]
 
+    @cached_property
+    def axes(self) -> frozenset[int]:
+        """The dimensions that it uses."""
+        names = (str(variable.name) for variable in self.expression.variables)
+        return frozenset(int(name[1:]) for name in names if name[0] == "d")
+
+    @cached_property
+    def strides(self) -> dict[int, Size | None]:
+        """Along each of those; None where that varies."""
+        return {axis: self.expression.stride(f"d{axis}") for axis in self.axes}
+
     def count(self, letter: str) -> int:
         """How many dimensions ("d") or symbols ("s") it needs."""
         names = (str(variable.name) for variable in self.expression.variables)

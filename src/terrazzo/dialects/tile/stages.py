@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Self
 
 from terrazzo import ir
@@ -15,6 +16,7 @@ from terrazzo.dialects.tile.accesses import (
     Yield,
     dimensions,
 )
+from terrazzo.dialects.tile.maps import IndexMap, abstract
 from terrazzo.dialects.tile.schedules import SCHEDULE
 from terrazzo.ir import Trait
 from terrazzo.support.index import Index
@@ -23,6 +25,11 @@ from terrazzo.support.sizes import Size, Symbol, is_below, symbols_in
 
 def flat_tensor(size: Size, element: ir.Type) -> ir.TensorType:
     return ir.TensorType((size,), element)
+
+
+@lru_cache(maxsize=1024)  # The layers of a model ask the same.
+def _composed(map: IndexMap, point: tuple[Index, ...]) -> IndexMap:
+    return abstract(map.at(point))[0]
 
 
 class Stage(Op, traits=(Trait.PURE,)):
@@ -86,7 +93,10 @@ class Stage(Op, traits=(Trait.PURE,)):
     def reindex(self, shape: Sequence[Size], over: Sequence[Size], old: Sequence[Index]) -> None:
         """Changes the space. `old` is the old point, in terms of the new dimensions."""
         for access in self.accesses:
-            access.move_to(access.index_at(old))
+            if access.symbols:
+                access.move_to(access.index_at(old))
+            else:
+                access.map = _composed(access.map, tuple(old))
         self.shape, self.over = tuple(shape), tuple(over)
 
     @property

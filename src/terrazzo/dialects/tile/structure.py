@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from terrazzo import ir
 from terrazzo.dialects import arith
-from terrazzo.dialects.tile.accesses import Access, Load, dimension
+from terrazzo.dialects.tile.accesses import Access, Load
 from terrazzo.dialects.tile.dots import Dot
 from terrazzo.dialects.tile.stages import Reduce, Stage
 
@@ -25,17 +25,16 @@ def ops_behind(values: Sequence[ir.Value], given: Collection[ir.Value] = ()) -> 
 
 def dependences(stage: Stage) -> Dependences:
     """The dimensions along which each op of the body, and each of its results, may vary."""
-    return dependences_in(stage.body, len(stage.extents))
+    return dependences_in(stage.body)
 
 
-def dependences_in(block: ir.Block, rank: int) -> Dependences:
+def dependences_in(block: ir.Block) -> Dependences:
     found: Dependences = {}
-    positions = {dimension(position): position for position in range(rank)}
     for op in block:
-        varying = frozenset[int]().union(*(found.get(operand, ()) for operand in op.operands))
-        if isinstance(op, Access):
-            names = (str(variable.name) for variable in op.map.expression.variables)
-            varying |= {positions[name] for name in names if name in positions}
+        varying = op.map.axes if isinstance(op, Access) else frozenset()
+        for operand in op.operands:
+            if operand in found:
+                varying |= found[operand]
         found[op] = varying
         found.update(dict.fromkeys(op.results, varying))
     return found
@@ -43,14 +42,13 @@ def dependences_in(block: ir.Block, rank: int) -> Dependences:
 
 def access_strides(stage: Stage) -> dict[Access, list[int | None]]:
     """For each access of the body, its stride in each dimension; None where that varies."""
-    varying = dependences(stage)
+    accesses, axes = [op for op in stage.body if isinstance(op, Access)], range(len(stage.extents))
+    varying = dependences(stage) if any(access.symbols for access in accesses) else {}
     strides: dict[Access, list[int | None]] = {}
-    for access in (op for op in stage.body if isinstance(op, Access)):
+    for access in accesses:
         indirect = {axis for symbol in access.symbols for axis in varying[symbol]}
-        strides[access] = [
-            None if axis in indirect else access.map.expression.stride(dimension(axis))
-            for axis in range(len(stage.extents))
-        ]
+        own = access.map.strides
+        strides[access] = [None if axis in indirect else own.get(axis, 0) for axis in axes]
     return strides
 
 

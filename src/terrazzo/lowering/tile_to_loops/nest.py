@@ -47,6 +47,7 @@ class Nest:
         self._blocks = [block]
         self._known: list[dict[Hashable, ir.Value]] = [{}]
         self._depths: dict[ir.Value, int] = {}
+        self._constants: dict[tuple[str, ir.Type], ir.Value] = {}
         self._trips = 1
         self.iterations: Size = 0  # Of all the loops together, at most.
 
@@ -88,9 +89,11 @@ class Nest:
         return results[0] if results else None
 
     def constant(self, number: float, type: ir.Type) -> ir.Value:
-        return self.broadcast(
-            self.pure(arith.Constant, ir.number_attr(number, ir.element_of(type))), type
-        )
+        key = repr(number), type  # To Python, 0.0 equals -0.0.
+        if key not in self._constants:
+            scalar = self.pure(arith.Constant, ir.number_attr(number, ir.element_of(type)))
+            self._constants[key] = self.broadcast(scalar, type)
+        return self._constants[key]
 
     def broadcast(self, value: ir.Value, like: ir.Type) -> ir.Value:
         """The value in every lane, if `like` is a vector and the value is not."""

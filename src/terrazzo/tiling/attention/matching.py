@@ -173,7 +173,7 @@ class _Matcher:
         self._stage, self._keys = stage, math.prod(stage.over)
         self._point = tile.dimensions([*stage.shape, self._keys])
         self.inliner = Inliner(ir.Block(), lambda map: not map.pin)
-        self._axes = dependences_in(self.inliner.block, 0)
+        self._axes = dependences_in(self.inliner.block)
         self._statistics: dict[tile.Reduce, Statistic] = {}  # Each after those that it uses.
         self._scores = 0  # How many there are.
 
@@ -216,7 +216,7 @@ class _Matcher:
         [value] = self.inliner.run([term], point)
         if len(list(self.inliner.block)) > tuning.PIECE_OPS:
             raise _Mismatch
-        self._axes = dependences_in(self.inliner.block, len(self._point))
+        self._axes = dependences_in(self.inliner.block)
         return value
 
     def _varies_with_key(self, value: ir.Value) -> bool:
