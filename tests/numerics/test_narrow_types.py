@@ -36,7 +36,14 @@ def run(request):
         program = terrazzo.compile(text_of(body, types), device=request.param)
         return [np.asarray(result) for result in program(*arrays)]
 
+    run.may_flush = request.param == "vulkan"
     return run
+
+
+def are_kept(run, *arrays):
+    """Where none of the f32 arrays has a subnormal that the device may flush, as of f8E8M0FNU."""
+    is_subnormal = [(x != 0) & (abs(x) < np.finfo(np.float32).tiny) for x in arrays]
+    return ~(np.any(is_subnormal, 0) & run.may_flush)
 
 
 def text_of(body, types):
@@ -209,8 +216,9 @@ def test_floats_round_once_from_any_type(run, element):
 @pytest.mark.parametrize("element", FLOATS, ids=str)
 def test_floats_widen_exactly(run, element):
     targets = [ir.f16, ir.bf16, ir.f32, ir.f64, ir.ComplexType(ir.f32), ir.i1]
-    *results, whole = run(lambda x: [x.to(each) for each in (*targets, I4)], every(element))
-    exact = every(element).astype(np.float64)
+    numbers = every(element)[are_kept(run, every(element).astype(np.float32))]
+    *results, whole = run(lambda x: [x.to(each) for each in (*targets, I4)], numbers)
+    exact = numbers.astype(np.float64)
     for target, got in zip(targets, results, strict=True):
         assert_same(got, exact.astype(ir.dtype_of(target)), target)
     assert_same(whole, wrapped(np.clip(np.nan_to_num(exact), -8, 7).astype(int), I4))
@@ -225,11 +233,14 @@ def test_float_ops(run, element):
         return [x < y, x == y, x.apply(hlo.IsFinite), x.apply(chlo.NextAfter, y), *rounded]
 
     x, y = every_pair(element)
+    kept = are_kept(run, x.astype(np.float32), y.astype(np.float32))
+    x, y = x[kept], y[kept]
     is_less, is_equal, is_finite, neighbour, *rounded, greater = run(body, x, y)
     a, b = x.astype(np.float32), y.astype(np.float32)
     exact = [*(f(a, b) for f in binary), np.sqrt(a), -a, np.floor(a), np.exp(a)]
     for position, (got, expected) in enumerate(zip(rounded, exact, strict=True)):
-        assert_same(got, nearest(expected, element), position)
+        kept = are_kept(run, expected)
+        assert_same(got[kept], nearest(expected, element)[kept], position)
     np.testing.assert_array_equal(greater.astype(np.float32), np.maximum(a, b))
     assert_same(np.stack([is_less, is_equal, is_finite]), np.stack([a < b, a == b, np.isfinite(a)]))
     assert_same(neighbour, np.where(a == b, y, np.nextafter(x, y)))
