@@ -26,8 +26,13 @@ def error_of(got, wanted):
     return np.linalg.norm(got - wanted) / np.linalg.norm(wanted)
 
 
+def module_of(fn, *arguments):
+    """An export holds the arrays closed over as constants, where a newer `lower` takes them."""
+    return terrazzo.parse(jax.export.export(jax.jit(fn))(*arguments).mlir_module())
+
+
 def narrowed(fn, *arguments, weights):
-    module = terrazzo.parse(jax.jit(fn).lower(*arguments).as_text())
+    module = module_of(fn, *arguments)
     terrazzo.run_pass(module, "narrow-weights", weights=weights)
     return module
 
@@ -122,7 +127,7 @@ def test_products_share_the_quantization_of_their_input():
 
 
 def test_a_product_keeps_its_pin():
-    module = terrazzo.parse(jax.jit(lambda x: x @ SQUARE).lower(x := normal(6, 64)).as_text())
+    module = module_of(lambda x: x @ SQUARE, x := normal(6, 64))
     [product] = (op for op in module.walk() if op.name == "stablehlo.dot_general")
     pin = product.attributes["terrazzo.tile"] = parse_attribute("array<i64: 3, 32>")
     terrazzo.run_pass(module, "narrow-weights")
